@@ -1,0 +1,29 @@
+//! The kernel side of dsh-vfs: one FUSE mount of virtual files and mirrors of real folders.
+//!
+//! A [`Provider`] describes the virtual tree in names, bytes and errors. Where it answers with a
+//! [`View`], the mount mirrors a real folder, within the rules of the [`Boundary`].
+
+#![warn(missing_docs)]
+
+mod backend;
+mod boundary;
+mod error;
+mod fuse;
+mod kernel;
+mod links;
+mod listing;
+mod mirror;
+mod mount_table;
+mod provider;
+mod routes;
+mod session;
+mod tree;
+
+pub use boundary::{Boundary, View, ViewSettings};
+pub use error::{Error, Refusal, Result};
+pub use links::{LinkVerdict, resolve_path};
+pub use provider::{Admission, Change, Document, Entry, Kind, Provider};
+pub use routes::Routes;
+pub use rustix::io::Errno;
+pub use session::{Mount, MountConfig, Occupant, clear_dead_mount, occupant};
+pub use tree::{Changes, MAX_SAVE_BYTES};

@@ -1,0 +1,260 @@
+//! Read-write mirrors of real folders.
+//!
+//! The kernel caches names, attributes and pages for a long time, and the watcher corrects it
+//! when the disk changes. Opens do not rely on that: each checks the real file first.
+
+mod attributes;
+mod backing;
+mod files;
+mod io;
+mod locks;
+mod lookup;
+mod names;
+mod nodes;
+mod refresh;
+mod retries;
+mod volumes;
+mod watcher;
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::fs::{OFlags, RenameFlags, StatVfs};
+use rustix::io::Errno;
+
+use self::backing::Stat;
+pub(crate) use self::backing::open_real;
+pub(crate) use self::locks::{Lock, LockKind};
+pub(crate) use self::watcher::Watching;
+use crate::backend::{
+    AttrChange, Backend, FileRef, NewMode, NewNode, NodeId, Opened, Opening, Page, Told, Writing,
+    XattrOp,
+};
+use crate::kernel::Kernel;
+use crate::listing::Listings;
+use crate::{Boundary, Kind, Result, View};
+
+pub(crate) struct Mirror {
+    boundary: Arc<Boundary>,
+    kernel: Arc<Kernel>,
+    nodes: Mutex<nodes::Nodes>,
+    volumes: volumes::Volumes,
+    listings: Listings,
+    watches: watcher::Watches,
+    lanes: refresh::Lanes,
+    retries: retries::Retries,
+    handles: files::HandleCounts,
+    locks: locks::Locks,
+}
+
+/// A real path, and the view that it is reached through.
+#[derive(Clone)]
+struct Place {
+    view: Arc<View>,
+    path: PathBuf,
+}
+
+impl Place {
+    fn join(&self, name: &OsStr) -> Self {
+        Self { view: self.view.clone(), path: self.path.join(name) }
+    }
+}
+
+/// A node's real file, opened and checked to be that file.
+struct Found {
+    fd: OwnedFd,
+    place: Place,
+    stat: Stat,
+}
+
+/// Whether a failure to open a node's path means that something else is there now.
+fn means_replaced(errno: Errno) -> bool {
+    matches!(errno, Errno::NOENT | Errno::NOTDIR | Errno::ISDIR | Errno::LOOP | Errno::NXIO)
+}
+
+impl Mirror {
+    pub fn new(
+        boundary: Arc<Boundary>,
+        kernel: Arc<Kernel>,
+        runtime: tokio::runtime::Handle,
+    ) -> Self {
+        Self {
+            boundary,
+            kernel,
+            nodes: Mutex::default(),
+            volumes: volumes::Volumes::default(),
+            listings: Listings::default(),
+            watches: watcher::Watches::new(),
+            lanes: refresh::Lanes::new(runtime),
+            retries: retries::Retries::default(),
+            handles: files::HandleCounts::new(),
+            locks: locks::Locks::default(),
+        }
+    }
+
+    /// Opens a node by its path. `ESTALE` makes the kernel look the path up again and retry.
+    fn find(&self, id: NodeId, flags: OFlags) -> Result<Found> {
+        match self.find_once(id, flags) {
+            Err(error) if error.errno() == Errno::STALE => {
+                // One of our own renames may have been between the disk and the table.
+                let view = self.nodes.lock().get(id)?.view.clone();
+                let _settled = id.is_local().then(|| view.settling.write());
+                self.find_once(id, flags)
+            }
+            found => found,
+        }
+    }
+
+    fn find_once(&self, id: NodeId, flags: OFlags) -> Result<Found> {
+        let (place, identity) = {
+            let nodes = self.nodes.lock();
+            (nodes.place(id)?, nodes.get(id)?.identity)
+        };
+        if flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
+            self.check_write(&place)?;
+        }
+        self.open_checked(place, identity, flags)
+    }
+
+    fn open_checked(
+        &self,
+        place: Place,
+        identity: backing::Identity,
+        flags: OFlags,
+    ) -> Result<Found> {
+        let fd = open_real(&place.path, flags)
+            .map_err(|errno| if means_replaced(errno) { Errno::STALE } else { errno })?;
+        let stat = Stat::of(&fd)?;
+        if self.volumes.identify(&stat) != identity {
+            return Err(Errno::STALE.into());
+        }
+        Ok(Found { fd, place, stat })
+    }
+
+    /// Finds a node by its path or, if it is open and has lost its name, by a handle.
+    fn reach(&self, id: NodeId) -> Result<Found> {
+        self.find(id, OFlags::PATH).or_else(|error| self.any_handle(id).ok_or(error)?.found())
+    }
+
+    fn check_write(&self, place: &Place) -> Result<()> {
+        self.boundary.check_write(&place.view, &place.path)
+    }
+}
+
+impl Backend for Mirror {
+    fn lookup(&self, parent: NodeId, name: &OsStr, caller: u32) -> Result<Told> {
+        self.look_up(parent, name, caller)
+    }
+
+    fn forget(&self, node: NodeId, lookups: u64) {
+        let mut nodes = self.nodes.lock();
+        if let Some(watch) = nodes.forget(node, lookups) {
+            self.watches.remove(watch);
+        }
+    }
+
+    fn list(&self, folder: NodeId, offset: u64, page: &mut dyn Page) -> Result<()> {
+        self.list_folder(folder, offset, page)
+    }
+
+    fn attributes(&self, node: NodeId) -> Result<Told> {
+        self.load_attributes(node)
+    }
+
+    fn change_attributes(&self, node: NodeId, change: &AttrChange) -> Result<Told> {
+        self.store_attributes(node, change)
+    }
+
+    fn read_link(&self, node: NodeId) -> Result<PathBuf> {
+        self.link_target(node)
+    }
+
+    fn make(&self, parent: NodeId, name: &OsStr, new: &NewNode) -> Result<Told> {
+        self.make_node(parent, name, new)
+    }
+
+    fn remove(&self, parent: NodeId, name: &OsStr, kind: Kind) -> Result<()> {
+        self.remove_name(parent, name, kind)
+    }
+
+    fn rename(
+        &self,
+        from: (NodeId, &OsStr),
+        to: (NodeId, &OsStr),
+        flags: RenameFlags,
+    ) -> Result<()> {
+        self.move_name(from, to, flags)
+    }
+
+    fn open(&self, node: NodeId, opening: &Opening<'_>) -> Result<Opened> {
+        self.open_file(node, opening)
+    }
+
+    fn create(
+        &self,
+        parent: NodeId,
+        name: Option<&OsStr>,
+        mode: NewMode,
+        opening: &Opening<'_>,
+    ) -> Result<(Told, Opened)> {
+        self.create_file(parent, name, mode, opening)
+    }
+
+    fn read(&self, file: FileRef, offset: u64, size: usize) -> Result<Vec<u8>> {
+        self.handle(file)?.read(offset, size)
+    }
+
+    fn write(&self, file: FileRef, bytes: &[u8], writing: Writing) -> Result<usize> {
+        self.handle(file)?.write(bytes, writing)
+    }
+
+    fn flush(&self, file: FileRef, lock_owner: u64, _caller: u32) -> Result<()> {
+        self.locks.release_owner(file.node, lock_owner);
+        // A network filesystem writes, and reports its errors, when any duplicate is closed.
+        if !file.node.is_local() {
+            nix::unistd::close(self.handle(file)?.fd.try_clone()?)?;
+        }
+        Ok(())
+    }
+
+    fn release(&self, file: FileRef) -> Result<()> {
+        self.close_file(file)
+    }
+
+    fn sync(&self, node: NodeId, handle: Option<u64>, data_only: bool) -> Result<()> {
+        let sync = |fd: &OwnedFd| match data_only {
+            true => rustix::fs::fdatasync(fd),
+            false => rustix::fs::fsync(fd),
+        };
+        Ok(match handle {
+            Some(handle) => sync(&self.handle(FileRef { node, handle })?.fd),
+            None => sync(&self.find(node, OFlags::RDONLY | OFlags::DIRECTORY)?.fd),
+        }?)
+    }
+
+    fn usage(&self, node: NodeId) -> Result<StatVfs> {
+        Ok(rustix::fs::fstatvfs(self.reach(node)?.fd)?)
+    }
+
+    fn xattr(&self, node: NodeId, op: &XattrOp) -> Result<Vec<u8>> {
+        self.run_xattr(node, op)
+    }
+
+    fn allocate(&self, file: FileRef, offset: u64, length: u64, mode: u32) -> Result<()> {
+        self.handle(file)?.allocate(offset, length, mode)
+    }
+
+    fn seek(&self, file: FileRef, offset: u64, wants_hole: bool) -> Result<u64> {
+        self.handle(file)?.seek(offset, wants_hole)
+    }
+
+    fn copy(&self, from: (FileRef, u64), to: (FileRef, u64), length: usize) -> Result<usize> {
+        if to.0.node.is_virtual() {
+            return Err(Errno::XDEV.into());
+        }
+        self.handle(from.0)?.copy(from.1, &*self.handle(to.0)?, to.1, length)
+    }
+}

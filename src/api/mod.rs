@@ -1,0 +1,99 @@
+//! The control API: JSON over HTTP on a Unix socket in the state folder.
+
+mod client;
+mod proof;
+mod roots;
+mod socket;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::client::{Client, segment};
+use self::proof::Proven;
+pub use self::roots::Import;
+pub use self::socket::{listen, remove_socket};
+use crate::app::App;
+use crate::error::{Code, Context, Error, Result};
+
+type Shared = State<Arc<App>>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub mountpoint: PathBuf,
+    /// The process that serves the mount.
+    pub pid: u32,
+    pub version: String,
+    pub state_folder: PathBuf,
+    pub log: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Failure {
+    error: Error,
+}
+
+pub fn router(app: Arc<App>) -> Router {
+    Router::new()
+        .route("/api/status", get(status))
+        .route("/api/unmount", post(unmount))
+        .merge(roots::router())
+        .fallback(async || Code::NotFound.because("there is no such API route"))
+        .with_state(app)
+}
+
+async fn status(State(app): Shared) -> Json<Status> {
+    Json(Status {
+        mountpoint: app.boundary.mountpoint().to_owned(),
+        pid: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        state_folder: app.state.path().to_owned(),
+        log: app.state.log(),
+    })
+}
+
+async fn unmount(_: Proven, State(app): Shared) -> Json<Status> {
+    app.stop.notify_one();
+    status(State(app)).await
+}
+
+/// Runs a feature where it may wait for the disk or for git.
+async fn answer<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<Json<T>> {
+    tokio::task::spawn_blocking(work).await.context("finish the request")?.map(Json)
+}
+
+/// A JSON body whose faults are reported like every other error.
+struct Body<T>(T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let parsed = Json::from_request(request, state).await;
+        parsed
+            .map(|Json(body)| Self(body))
+            .map_err(|fault| Code::Invalid.because(fault.body_text()))
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = match self.code {
+            Code::Invalid => StatusCode::BAD_REQUEST,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::Conflict => StatusCode::CONFLICT,
+            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::NotMounted | Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        (status, Json(Failure { error: self })).into_response()
+    }
+}

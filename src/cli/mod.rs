@@ -1,0 +1,73 @@
+//! The command line: it parses, calls the API and prints.
+
+mod doctor;
+mod mount;
+mod output;
+mod root;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::Output;
+use crate::daemon;
+use crate::error::Result;
+use crate::state::StateFolder;
+
+/// One FUSE tree that gives DeepSeek Harness all your folders
+#[derive(Parser)]
+#[command(name = "dsh-vfs", version)]
+struct Arguments {
+    /// Print the answer as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Mount the tree, and return once it answers
+    Mount(mount::Mount),
+    /// Unmount the tree and stop the daemon
+    Unmount,
+    /// Show where the tree is mounted
+    Status,
+    /// Check this machine, and print the fix for each problem
+    Doctor,
+    /// Add, list and change the folders in the tree
+    #[command(subcommand)]
+    Root(root::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// The daemon that `mount` starts
+    #[command(hide = true)]
+    Serve { mountpoint: PathBuf },
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    run(command, Output { json }).unwrap_or_else(|error| {
+        output::report(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command, output: Output) -> Result<ExitCode> {
+    let state = StateFolder::from_environment()?;
+    match command {
+        Command::Mount(arguments) => mount::mount(arguments, &state, output),
+        Command::Unmount => mount::unmount(&state, output),
+        Command::Status => mount::status(&state, output),
+        Command::Doctor => doctor::run(&state, output),
+        Command::Root(command) => root::run(command, &state, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "dsh-vfs", &mut script);
+            output::print(&script)
+        }
+        Command::Serve { mountpoint } => daemon::serve_in_background(state, &mountpoint),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

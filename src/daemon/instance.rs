@@ -1,0 +1,101 @@
+//! One daemon for each state folder.
+//!
+//! The daemon holds a lock on `daemon.lock` for its whole life. The file names its process and
+//! mountpoint, so that whoever comes next can clear up after a crash.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use dsh_vfs_mount::{Occupant, clear_dead_mount, occupant};
+use serde::{Deserialize, Serialize};
+
+use crate::api::Client;
+use crate::error::{Code, Context, Result};
+use crate::state::StateFolder;
+
+const FILE: &str = "daemon.lock";
+/// How long another daemon may take to finish starting or stopping.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    pid: u32,
+    mountpoint: PathBuf,
+}
+
+impl Record {
+    fn load(state: &StateFolder) -> Option<Self> {
+        serde_json::from_slice(&fs::read(state.join(FILE)).ok()?).ok()
+    }
+
+    /// A killed daemon keeps its lock for as long as one of its threads is stuck in the kernel.
+    fn is_zombie(&self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid));
+        status.is_ok_and(|status| status.contains("\nState:\tZ"))
+    }
+
+    fn clear_mount(&self) -> Result<()> {
+        clear_dead_mount(&self.mountpoint)
+            .context(format_args!("clear the dead mount {}", self.mountpoint.display()))
+    }
+}
+
+pub struct Instance(File);
+
+impl Instance {
+    /// Takes the lock, and clears the mount that a dead daemon left. `None` if a live one answers.
+    pub fn claim(state: &StateFolder) -> Result<Option<Self>> {
+        let path = state.join(FILE);
+        let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
+        let file = file.context(format_args!("open {}", path.display()))?;
+        let (client, deadline) = (Client::new(state)?, Instant::now() + PATIENCE);
+        loop {
+            match file.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) => {}
+                Err(TryLockError::Error(cause)) => {
+                    return Err(cause).context(format_args!("lock {}", path.display()));
+                }
+            }
+            match Record::load(state) {
+                Some(record) if record.is_zombie() => record.clear_mount()?,
+                _ if client.status().is_ok() => return Ok(None),
+                record if Instant::now() > deadline => {
+                    let holder = record.map_or("another process".into(), |record| {
+                        format!("process {}", record.pid)
+                    });
+                    let message = format!("{holder} holds {} and does not answer", path.display());
+                    return Err(Code::Failed
+                        .because(message)
+                        .hint("End that process, and try again."));
+                }
+                _ => {}
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        let is_dead = |record: &Record| {
+            occupant(&record.mountpoint).is_ok_and(|found| found == Occupant::Dead)
+        };
+        Record::load(state).filter(is_dead).map_or(Ok(()), |record| record.clear_mount())?;
+        Ok(Some(Self(file)))
+    }
+
+    pub fn record(&mut self, mountpoint: &Path) -> Result<()> {
+        let record =
+            Record { version: 1, pid: std::process::id(), mountpoint: mountpoint.to_owned() };
+        let bytes = serde_json::to_vec(&record).context("use this mountpoint")?;
+        self.0
+            .set_len(0)
+            .and_then(|()| self.0.write_all_at(&bytes, 0))
+            .context(format_args!("write {FILE}"))
+    }
+
+    /// Leaves the lock to the kernel, so that its release means that the process is gone.
+    pub fn hold_until_exit(self) {
+        std::mem::forget(self);
+    }
+}

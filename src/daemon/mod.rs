@@ -1,0 +1,139 @@
+//! The process that serves the mount and the API.
+
+mod background;
+mod instance;
+mod mountpoint;
+
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dsh_vfs_mount::{Mount, MountConfig};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+pub use self::background::{serve_in_background, spawn};
+pub use self::instance::Instance;
+use crate::api;
+use crate::app::App;
+use crate::error::{Context, Result};
+use crate::state::StateFolder;
+
+/// At start, a larger log is moved to `daemon.log.1`.
+const MAX_LOG_BYTES: u64 = 4 << 20;
+/// How long API calls that are under way may delay a stop.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+pub struct Daemon {
+    runtime: Runtime,
+    app: Arc<App>,
+    mount: Mount,
+    signals: [Signal; 3],
+    api: (oneshot::Sender<()>, JoinHandle<std::io::Result<()>>),
+    instance: Instance,
+}
+
+impl Daemon {
+    /// Mounts the tree and starts the API. `None` if another daemon serves this state folder.
+    pub fn start(state: StateFolder, mountpoint: &Path) -> Result<Option<Self>> {
+        state.create()?;
+        let Some(mut instance) = Instance::claim(&state)? else { return Ok(None) };
+        start_logging(&state)?;
+        mountpoint::prepare(&state, mountpoint)?;
+        // Every file that is open through the mount costs us a descriptor.
+        let most = getrlimit(Resource::Nofile).maximum;
+        _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        // A working folder would keep its disk busy.
+        std::env::set_current_dir("/").context("leave the working folder")?;
+
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+        let runtime = runtime.context("start the runtime")?;
+        let _within = runtime.enter();
+        let catch = |kind| signal(kind).context("catch signals");
+        let signals = [
+            catch(SignalKind::terminate())?,
+            catch(SignalKind::interrupt())?,
+            catch(SignalKind::hangup())?,
+        ];
+        let app = Arc::new(App::open(state, mountpoint)?);
+        instance.record(app.boundary.mountpoint())?;
+        let listener = api::listen(&app.state)?;
+        let mount = mount(&app)?;
+        tracing::info!(mountpoint = %mountpoint.display(), version = env!("CARGO_PKG_VERSION"), "mounted");
+
+        let (stop_api, api_stopped) = oneshot::channel();
+        let server = axum::serve(listener, api::router(app.clone()));
+        let server = tokio::spawn(
+            server.with_graceful_shutdown(async { _ = api_stopped.await }).into_future(),
+        );
+        Ok(Some(Self { runtime, app, mount, signals, api: (stop_api, server), instance }))
+    }
+
+    /// Serves until a signal, an API call or an unmount from outside.
+    pub fn run(mut self) -> Result<()> {
+        let [terminate, interrupt, hangup] = &mut self.signals;
+        let cause = self.runtime.block_on(async {
+            tokio::select! {
+                _ = terminate.recv() => "SIGTERM",
+                _ = interrupt.recv() => "SIGINT",
+                _ = hangup.recv() => "SIGHUP",
+                () = self.app.stop.notified() => "an API call",
+                () = self.mount.ended() => "an unmount from outside",
+            }
+        });
+        tracing::info!(cause, "stopping");
+        self.stop()
+    }
+
+    pub fn stop(self) -> Result<()> {
+        let (stop_api, server) = self.api;
+        api::remove_socket(&self.app.state);
+        drop(stop_api);
+        _ = self.runtime.block_on(async { tokio::time::timeout(STOP_GRACE, server).await });
+        let unmounted = self.mount.unmount().context("unmount");
+        self.runtime.shutdown_background();
+        self.instance.hold_until_exit();
+        unmounted
+    }
+}
+
+fn mount(app: &App) -> Result<Mount> {
+    let refusals = app.refusals.clone();
+    let mount = Mount::start(MountConfig {
+        boundary: app.boundary.clone(),
+        provider: Arc::new(app.tree()),
+        changes: app.changes.clone(),
+        on_refusal: Arc::new(move |refusal| refusals.record(refusal)),
+        passthrough: app.config.passthrough,
+        runtime: tokio::runtime::Handle::current(),
+    });
+    let mount = mount.context(format_args!("mount {}", app.boundary.mountpoint().display()));
+    mount.map_err(|error| error.hint("Run `dsh-vfs doctor`."))
+}
+
+fn open_log(state: &StateFolder) -> Result<File> {
+    let path = state.log();
+    let log = File::options().append(true).create(true).mode(0o600).open(&path);
+    log.context(format_args!("open {}", path.display()))
+}
+
+fn start_logging(state: &StateFolder) -> Result<()> {
+    if fs::metadata(state.log()).is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+        _ = fs::rename(state.log(), state.join("daemon.log.1"));
+    }
+    // fuser warns of every optional operation that we leave to the kernel.
+    let levels =
+        Targets::new().with_default(LevelFilter::INFO).with_target("fuser", LevelFilter::ERROR);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(open_log(state)?);
+    _ = tracing_subscriber::registry().with(lines).with(levels).try_init();
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    Ok(())
+}

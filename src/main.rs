@@ -1,0 +1,18 @@
+//! dsh-vfs: one FUSE tree that gives a coding agent all of its user's folders.
+//!
+//! Dependencies point one way: `cli`, `daemon`, `api`, the features, and then the mount crate.
+
+mod api;
+mod app;
+mod cli;
+mod daemon;
+mod error;
+mod git;
+mod guide;
+mod markdown;
+mod roots;
+mod state;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,30 @@
+//! Keeps other people's text from becoming markup, or terminal control.
+
+/// Escapes control characters, so that the text stays on its line.
+pub fn one_line(text: impl AsRef<std::ffi::OsStr>) -> String {
+    let mut line = String::new();
+    for character in text.as_ref().to_string_lossy().chars() {
+        match character.is_control() {
+            true => line.extend(character.escape_default()),
+            false => line.push(character),
+        }
+    }
+    line
+}
+
+/// A code span that the text cannot end.
+pub fn code(text: impl AsRef<std::ffi::OsStr>) -> String {
+    let text = one_line(text);
+    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let (fence, padding) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });
+    format!("{fence}{padding}{text}{padding}{fence}")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_code_span_holds_backticks_and_line_breaks() {
+        assert_eq!(super::code("a"), "`a`");
+        assert_eq!(super::code("a``\n# b"), r"``` a``\n# b ```");
+    }
+}

@@ -1,0 +1,354 @@
+//! Roots: the folders that the user has added, and so the boundary of what an agent can reach.
+//!
+//! `roots.json` is the truth. Each change reads it, writes it, and only then takes effect.
+
+mod import;
+mod name;
+mod tree;
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dsh_vfs_mount::{Boundary, Changes, LinkVerdict, View, ViewSettings};
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+
+pub use self::import::{Imported, PLUGIN_FILE};
+pub use self::name::RootName;
+use crate::error::{Code, Result};
+use crate::git::{Repository, Trust};
+use crate::state::{StateFolder, Store};
+
+/// The folder in the tree that holds the roots.
+pub const FOLDER: &str = "roots";
+/// Where a repository keeps its leases. Unlisted, so that a glob does not walk each one twice.
+const LEASE_POOL: &str = ".dsh/worktrees";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Root {
+    pub name: RootName,
+    /// Absolute, and without symlinks when it was added.
+    pub path: PathBuf,
+    #[serde(default)]
+    pub read_only: bool,
+    #[serde(default)]
+    pub follow_links: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    Missing,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Listed {
+    #[serde(flatten)]
+    pub root: Root,
+    pub status: Status,
+    pub mount_path: PathBuf,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewRoot {
+    pub path: PathBuf,
+    pub name: Option<String>,
+    #[serde(default)]
+    pub read_only: bool,
+    #[serde(default)]
+    pub follow_links: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Added {
+    #[serde(flatten)]
+    pub listed: Listed,
+    /// Tracked symlinks that cannot be read through the mount.
+    pub refused_links: Vec<PathBuf>,
+    /// Tracked symlinks that read differently through the mount.
+    pub redirected_links: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RootEdit {
+    pub name: Option<String>,
+    /// Counted from 1.
+    pub position: Option<usize>,
+    pub read_only: Option<bool>,
+    pub follow_links: Option<bool>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    roots: Vec<Root>,
+}
+
+#[derive(Clone)]
+struct Live {
+    root: Root,
+    view: Arc<View>,
+}
+
+pub struct Roots {
+    /// Locked for the whole of a change.
+    store: Mutex<Store<Stored>>,
+    live: RwLock<Vec<Live>>,
+    boundary: Arc<Boundary>,
+    changes: Changes,
+    trust: Arc<Trust>,
+}
+
+impl Root {
+    fn tree_path(&self) -> PathBuf {
+        Path::new(FOLDER).join(self.name.as_str())
+    }
+
+    fn view_settings(&self) -> ViewSettings {
+        let Self { read_only, follow_links, .. } = *self;
+        ViewSettings { at: self.tree_path(), read_only, follow_links, unlisted: Some(LEASE_POOL) }
+    }
+}
+
+fn open_store(state: &StateFolder) -> Store<Stored> {
+    Store::new(state.join("roots.json"), 1)
+}
+
+fn load(store: &Store<Stored>) -> Result<Vec<Root>> {
+    let roots = store.load()?.roots;
+    let (mut names, mut paths) = (HashSet::new(), HashSet::new());
+    let is_plain = |path: &Path| path.is_absolute() && path.iter().all(|part| part != "..");
+    match roots.iter().find(|root| {
+        !(is_plain(&root.path) && names.insert(&root.name) && paths.insert(&root.path))
+    }) {
+        Some(root) => Err(store
+            .damaged(format!("the root {} is repeated, or its path is not absolute", root.name))),
+        None => Ok(roots),
+    }
+}
+
+fn position(roots: &[Root], name: &str) -> Result<usize> {
+    roots.iter().position(|root| root.name.as_str() == name).ok_or_else(|| {
+        Code::NotFound
+            .because(format!("there is no root named {name:?}"))
+            .hint("Run `dsh-vfs root list`.")
+    })
+}
+
+fn unused_name(roots: &[Root], wish: String) -> Result<RootName> {
+    let name = RootName::try_from(wish)?;
+    match roots.iter().find(|root| root.name == name) {
+        None => Ok(name),
+        Some(root) => Err(Code::Conflict
+            .because(format!("{name} is already the name of {}", root.path.display()))
+            .hint("Choose another name.")),
+    }
+}
+
+fn check_unused_path(roots: &[Root], path: &Path) -> Result<()> {
+    match roots.iter().find(|root| root.path == path) {
+        None => Ok(()),
+        Some(Root { name, .. }) => Err(Code::Conflict
+            .because(format!("{} is already the root {name}", path.display()))
+            .hint(format!(
+                "Change it with `dsh-vfs root set {name}` or `dsh-vfs root rename {name}`."
+            ))),
+    }
+}
+
+fn derive_name(roots: &[Root], wish: &str) -> RootName {
+    let taken: HashSet<_> = roots.iter().map(|root| &root.name).collect();
+    RootName::derive(wish, |name| taken.contains(name))
+}
+
+fn folder_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+impl Roots {
+    pub fn open(
+        state: &StateFolder,
+        boundary: Arc<Boundary>,
+        changes: Changes,
+        trust: Arc<Trust>,
+    ) -> Result<Self> {
+        let store = open_store(state);
+        let stored = load(&store)?;
+        let roots =
+            Self { store: Mutex::new(store), live: RwLock::default(), boundary, changes, trust };
+        roots.go_live(stored);
+        Ok(roots)
+    }
+
+    /// Reads the stored roots without a daemon.
+    pub fn load_stored(state: &StateFolder) -> Result<Vec<Root>> {
+        load(&open_store(state))
+    }
+
+    pub fn list(&self) -> Vec<Listed> {
+        let live = self.live.read().clone();
+        live.iter().map(|live| self.describe(live)).collect()
+    }
+
+    pub fn add(&self, new: NewRoot) -> Result<Added> {
+        let path = self.resolve(&new.path)?;
+        if let Err(cause) = std::fs::read_dir(&path) {
+            let message = format!("cannot add {}: {cause}", new.path.display());
+            return Err(Code::Invalid
+                .because(message)
+                .hint("Give a folder that exists and that you can read."));
+        }
+        let name = self.change(|roots| {
+            check_unused_path(roots, &path)?;
+            let name = match new.name {
+                Some(wish) => unused_name(roots, wish)?,
+                None => derive_name(roots, folder_name(&path)),
+            };
+            roots.push(Root {
+                name: name.clone(),
+                path,
+                read_only: new.read_only,
+                follow_links: new.follow_links,
+            });
+            Ok(name)
+        })?;
+        Ok(self.welcome(&self.find(name.as_str())?))
+    }
+
+    pub fn edit(&self, name: &str, edit: RootEdit) -> Result<Listed> {
+        let name = self.change(|roots| {
+            let index = position(roots, name)?;
+            let mut root = roots.remove(index);
+            if let Some(wish) = edit.name {
+                root.name = unused_name(roots, wish)?;
+            }
+            root.read_only = edit.read_only.unwrap_or(root.read_only);
+            root.follow_links = edit.follow_links.unwrap_or(root.follow_links);
+            let (place, last) = (edit.position.unwrap_or(index + 1), roots.len() + 1);
+            if !(1..=last).contains(&place) {
+                let refusal = Code::Invalid.because(format!("there is no position {place}"));
+                return Err(refusal.hint(format!("Give a number from 1 to {last}.")));
+            }
+            roots.insert(place - 1, root.clone());
+            Ok(root.name)
+        })?;
+        Ok(self.describe(&self.find(name.as_str())?))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<Root> {
+        self.change(|roots| Ok(roots.remove(position(roots, name)?)))
+    }
+
+    fn find(&self, name: &str) -> Result<Live> {
+        let live = self.live.read().iter().find(|live| live.root.name.as_str() == name).cloned();
+        live.ok_or_else(|| Code::NotFound.because(format!("there is no root named {name:?}")))
+    }
+
+    /// The real path of a would-be root.
+    fn resolve(&self, given: &Path) -> Result<PathBuf> {
+        let invalid =
+            |why: &str| Code::Invalid.because(format!("cannot add {}: {why}", given.display()));
+        if !given.is_absolute() {
+            return Err(invalid("the path is not absolute"));
+        }
+        let path = self.boundary.resolve(given).map_err(|cause| invalid(&cause.to_string()))?;
+        if self.boundary.hides(&path) {
+            let refusal = invalid("it is inside the mount or the state folder");
+            return Err(
+                refusal.hint("Give the folder's real path. `dsh-vfs root list` shows those.")
+            );
+        }
+        match path.to_str() {
+            Some(_) => Ok(path),
+            None => {
+                Err(invalid("its path is not valid UTF-8").hint("Add a folder above it instead."))
+            }
+        }
+    }
+
+    fn is_present(&self, view: &View) -> bool {
+        !self.boundary.hides(view.real()) && view.is_present()
+    }
+
+    fn describe(&self, Live { root, view }: &Live) -> Listed {
+        let status = if self.is_present(view) { Status::Ok } else { Status::Missing };
+        Listed {
+            root: root.clone(),
+            status,
+            mount_path: self.boundary.mountpoint().join(root.tree_path()),
+        }
+    }
+
+    /// Records the repository that the user has just pointed at, and finds its awkward links.
+    fn welcome(&self, live: &Live) -> Added {
+        let mut added = Added {
+            listed: self.describe(live),
+            refused_links: Vec::new(),
+            redirected_links: Vec::new(),
+        };
+        let Ok(repository) = Repository::discover(&live.root.path) else { return added };
+        let links = self
+            .trust
+            .vouch_for(&repository)
+            .and_then(|()| self.trust.check_commands(&repository))
+            .and_then(|()| repository.tracked_links())
+            .inspect_err(
+                |error| tracing::warn!(%error, "cannot examine the new root's repository"),
+            );
+        for link in links.unwrap_or_default() {
+            let (Ok(name), Ok(target)) = (link.strip_prefix(&live.root.path), link.read_link())
+            else {
+                continue;
+            };
+            let name = PathBuf::from(name.to_string_lossy().into_owned());
+            match self.boundary.judge_link(&live.view, &link, &target) {
+                LinkVerdict::Unchanged => {}
+                LinkVerdict::Redirected(_) => added.redirected_links.push(name),
+                LinkVerdict::Refused => added.refused_links.push(name),
+            }
+        }
+        added
+    }
+
+    fn change<T>(&self, edit: impl FnOnce(&mut Vec<Root>) -> Result<T>) -> Result<T> {
+        let store = self.store.lock();
+        let mut stored = Stored { roots: load(&store)? };
+        let outcome = edit(&mut stored.roots)?;
+        store.save(&stored)?;
+        self.go_live(stored.roots).iter().for_each(|path| self.changes.report_and_wait(path));
+        Ok(outcome)
+    }
+
+    /// Makes the views match `roots`, and returns the places in the tree that have changed.
+    fn go_live(&self, roots: Vec<Root>) -> Vec<PathBuf> {
+        let mut live = self.live.write();
+        let mut before: HashMap<_, _> =
+            live.drain(..).map(|old| (old.root.path.clone(), old)).collect();
+        let mut changed = Vec::new();
+        for root in roots {
+            let view = match before.remove(&root.path) {
+                Some(old) if old.root == root => old.view,
+                Some(old) => {
+                    self.boundary.update_view(&old.view, root.view_settings());
+                    if old.root.name != root.name {
+                        changed.extend([old.root.tree_path(), root.tree_path()]);
+                    }
+                    old.view
+                }
+                None => {
+                    changed.push(root.tree_path());
+                    self.boundary.open_view(root.path.clone(), root.view_settings())
+                }
+            };
+            live.push(Live { root, view });
+        }
+        for gone in before.into_values() {
+            self.boundary.close_view(&gone.view);
+            changed.push(gone.root.tree_path());
+        }
+        changed
+    }
+}

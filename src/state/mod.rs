@@ -1,0 +1,66 @@
+//! The state folder, and the files in it.
+
+mod config;
+mod store;
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+pub use self::config::Config;
+pub use self::store::{Store, read_text};
+use crate::error::{Code, Context, Result};
+
+#[derive(Debug, Clone)]
+pub struct StateFolder(PathBuf);
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub fn user_home() -> Result<PathBuf> {
+    std::env::home_dir().ok_or(Code::Failed.because("there is no home folder").hint("Set HOME."))
+}
+
+pub fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).context(format_args!("locate {path:?}"))
+}
+
+pub fn create_private_folder(path: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o700)))
+        .context(format_args!("create the private folder {}", path.display()))
+}
+
+impl StateFolder {
+    pub fn from_environment() -> Result<Self> {
+        let path = match (variable("DSH_VFS_HOME"), variable("DSH_HOME")) {
+            (Some(ours), _) => ours,
+            (None, Some(dsh_home)) => dsh_home.join("vfs"),
+            (None, None) => user_home()?.join(".dsh/vfs"),
+        };
+        absolute(&path).map(Self)
+    }
+
+    #[cfg(test)]
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.join("daemon.log")
+    }
+
+    pub fn create(&self) -> Result<()> {
+        create_private_folder(&self.0)
+    }
+}
