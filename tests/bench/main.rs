@@ -1,0 +1,94 @@
+//! The benchmark: the same work on a plain folder, through dsh-vfs and through its peers.
+//!
+//! Every contender must give the same answers. The corpus is copied first, and left untouched.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod contenders;
+mod report;
+mod work;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use clap::Parser;
+
+use self::contenders::{Contender, Mounted};
+use self::report::Results;
+use self::work::Work;
+
+/// Compares dsh-vfs with a plain folder, bindfs and mergerfs
+#[derive(Parser)]
+struct Arguments {
+    /// Any folder
+    corpus: PathBuf,
+    /// How many times each contender is mounted afresh
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// Run only the rows whose name contains one of these
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// The ripgrep to search with
+    #[arg(long, default_value = "rg")]
+    rg: PathBuf,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+pub fn run(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    // ripgrep exits with 1 when nothing matches, and says nothing.
+    let is_fine = output.status.success() || output.status.code() == Some(1) && output.stderr.is_empty();
+    assert!(is_fine, "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+/// Copies the corpus and makes it a repository, with every file committed.
+fn prepare(corpus: &Path, copy: &Path) -> usize {
+    run(Command::new("cp").args(["-R", "--no-target-directory", "--"]).arg(corpus.canonicalize().unwrap()).arg(copy));
+    run(Command::new("rm").arg("-rf").arg(copy.join(".git")));
+    // Rules that ignore everything, as in some source packages, would leave nothing to search.
+    _ = fs::remove_file(copy.join(".gitignore"));
+    for step in ["init", "add --all --force", "commit --message corpus"] {
+        run(work::git(copy).args(step.split(' ')));
+    }
+    run(work::git(copy).args(["repack", "-d", "--window=0"]));
+    run(&mut Command::new("sync"));
+    // Git and dsh-vfs both distrust a file that has only just changed.
+    thread::sleep(Duration::from_secs(3));
+    run(work::git(copy).args(["ls-files", "-z"])).iter().filter(|&&byte| byte == 0).count()
+}
+
+fn main() {
+    let arguments = Arguments::parse();
+    let scratch = tempfile::Builder::new().prefix("dsh-vfs-bench-").tempdir_in("/var/tmp").unwrap();
+    let backing = scratch.path().join("corpus");
+    let files = prepare(&arguments.corpus, &backing);
+    let is_chosen = |name: &str| arguments.only.is_empty() || arguments.only.iter().any(|only| name.contains(only));
+    let rows: Vec<_> = Work::ALL.into_iter().filter(|work| is_chosen(work.name())).collect();
+
+    let mut results = Results::default();
+    for round in 1..=arguments.rounds {
+        for contender in Contender::available() {
+            eprintln!("round {round}: {}", contender.name());
+            let start = Instant::now();
+            let mounted = Mounted::new(contender, &backing, scratch.path());
+            if contender != Contender::Native {
+ results.add_time("mount until first answer", contender, start.elapsed());}
+            let idle = mounted.resident_bytes();
+            for work in &rows {
+                for (time, answer) in work.measure(&mounted, &arguments.rg) {
+                    results.add_time(work.name(), contender, time);
+                    results.check_answer(work.name(), contender, answer);
+                }
+                if let (Work::Find, Some(idle), Some(busy)) = (work, idle, mounted.resident_bytes()) {
+                    results.add_memory(idle, busy.saturating_sub(idle) / files as u64);
+                }
+            }
+        }
+    }
+    println!("{files} files, medians of {} fresh mounts\n\n{results}", arguments.rounds);
+}
