@@ -1,5 +1,6 @@
 //! Mounting, unmounting, and clearing what a dead daemon left behind.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 use tokio::sync::Notify;
 
-use crate::fuse::{Adapter, Server};
+use crate::fuse::{Adapter, Crew, Server};
 use crate::kernel::Kernel;
 use crate::mirror::{Mirror, Watching};
 use crate::mount_table::{self, MountRow};
@@ -41,6 +42,7 @@ pub struct MountConfig {
 pub struct Mount {
     mirror: Arc<Mirror>,
     kernel: Arc<Kernel>,
+    crew: Arc<Crew>,
     unmounter: Mutex<SessionUnmounter>,
     ended: Arc<Notify>,
     _watching: Watching,
@@ -55,7 +57,9 @@ impl Mount {
         let mirror = Arc::new(Mirror::new(boundary, kernel.clone(), runtime.clone()));
         let tree = Arc::new(Tree::new(provider, mirror.clone(), kernel.clone(), runtime.clone()));
         changes.connect(&tree);
+        let crew = Arc::new(Crew::new());
         let server = Server {
+            crew: crew.clone(),
             mirror: mirror.clone(),
             tree,
             runtime,
@@ -74,8 +78,9 @@ impl Mount {
             MountOption::Subtype(SOURCE.into()),
             MountOption::DefaultPermissions,
         ];
-        options.n_threads = Some(std::env::var("T").ok().and_then(|t| t.parse().ok()).unwrap_or(4));
+        options.n_threads = Some(crew.size());
         let mut session = Session::new(adapter, &mountpoint, &options)?;
+        crew.post(session.as_fd().try_clone_to_owned()?)?;
         kernel.connect(session.notifier());
 
         // After a lazy unmount the session lasts while a shell or a sandbox holds the mount.
@@ -93,7 +98,7 @@ impl Mount {
             }
             on_end.notify_one();
         })?;
-        Ok(Self { mirror, kernel, unmounter, ended, _watching: watching })
+        Ok(Self { mirror, kernel, crew, unmounter, ended, _watching: watching })
     }
 
     /// Resolves once the tree has been unmounted from outside.
@@ -108,6 +113,12 @@ impl Mount {
         self.mirror.write_back_mappings();
         self.kernel.fall_silent();
         unmounted
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        self.crew.dismiss();
     }
 }
 

@@ -7,7 +7,8 @@ use std::process::Command;
 use crate::run;
 
 /// Every cache on, and for as long as dsh-vfs caches. Neither peer then sees outside changes.
-const BINDFS_OPTIONS: &str = "kernel_cache,entry_timeout=3600,attr_timeout=3600,negative_timeout=3600";
+const BINDFS_OPTIONS: &str =
+    "kernel_cache,entry_timeout=3600,attr_timeout=3600,negative_timeout=3600";
 const MERGERFS_OPTIONS: &str = "cache.files=auto-full,cache.writeback=true,cache.readdir=true,\
     cache.symlinks=true,cache.entry=3600,cache.attr=3600,cache.negative_entry=3600,cache.open=3600,\
     cache.statfs=3600,security_capability=false,minfreespace=1M";
@@ -24,7 +25,8 @@ pub enum Contender {
 impl Contender {
     pub fn available() -> impl Iterator<Item = Self> {
         let all = [Self::Native, Self::Ours, Self::Passthrough, Self::Bindfs, Self::Mergerfs];
-        all.into_iter().filter(|one| *one != Self::Passthrough || rustix::process::geteuid().is_root())
+        all.into_iter()
+            .filter(|one| *one != Self::Passthrough || rustix::process::geteuid().is_root())
     }
 
     pub fn name(self) -> &'static str {
@@ -52,7 +54,8 @@ impl Mounted {
         let scratch = scratch.join(contender.name());
         let point = scratch.join("mount");
         fs::create_dir_all(&point).unwrap();
-        let mut mounted = Self { contender, folder: point.clone(), backing: backing.into(), scratch };
+        let mut mounted =
+            Self { contender, folder: point.clone(), backing: backing.into(), scratch };
         match contender {
             Contender::Native => mounted.folder = backing.into(),
             Contender::Ours | Contender::Passthrough => {
@@ -64,9 +67,13 @@ impl Mounted {
                 mounted.folder = point.join("roots").join(backing.file_name().unwrap());
             }
             Contender::Bindfs => {
-                run(Command::new("bindfs").args(["--no-allow-other", "--multithreaded", "-o", BINDFS_OPTIONS]).args([backing, &point]));
+                run(Command::new("bindfs")
+                    .args(["--no-allow-other", "--multithreaded", "-o", BINDFS_OPTIONS])
+                    .args([backing, &point]));
             }
-            Contender::Mergerfs => drop(run(Command::new("mergerfs").args(["-o", MERGERFS_OPTIONS]).args([backing, &point]))),
+            Contender::Mergerfs => drop(run(Command::new("mergerfs")
+                .args(["-o", MERGERFS_OPTIONS])
+                .args([backing, &point]))),
         }
         assert!(mounted.folder.join(".git").is_dir());
         mounted
@@ -79,7 +86,8 @@ impl Mounted {
     }
 
     pub fn resident_bytes(&self) -> Option<u64> {
-        let status = (self.contender == Contender::Ours).then(|| run(self.dsh_vfs().args(["status", "--json"])))?;
+        let status = (self.contender == Contender::Ours)
+            .then(|| run(self.dsh_vfs().args(["status", "--json"])))?;
         let status: serde_json::Value = serde_json::from_slice(&status).ok()?;
         let status = fs::read_to_string(format!("/proc/{}/status", status["pid"])).ok()?;
         let kilobytes = status.split("VmRSS:").nth(1)?.split_whitespace().next()?;

@@ -41,14 +41,18 @@ struct Arguments {
 pub fn run(command: &mut Command) -> Vec<u8> {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     // ripgrep exits with 1 when nothing matches, and says nothing.
-    let is_fine = output.status.success() || output.status.code() == Some(1) && output.stderr.is_empty();
+    let is_fine =
+        output.status.success() || output.status.code() == Some(1) && output.stderr.is_empty();
     assert!(is_fine, "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
     output.stdout
 }
 
 /// Copies the corpus and makes it a repository, with every file committed.
 fn prepare(corpus: &Path, copy: &Path) -> usize {
-    run(Command::new("cp").args(["-R", "--no-target-directory", "--"]).arg(corpus.canonicalize().unwrap()).arg(copy));
+    run(Command::new("cp")
+        .args(["-R", "--no-target-directory", "--"])
+        .arg(corpus.canonicalize().unwrap())
+        .arg(copy));
     run(Command::new("rm").arg("-rf").arg(copy.join(".git")));
     // Rules that ignore everything, as in some source packages, would leave nothing to search.
     _ = fs::remove_file(copy.join(".gitignore"));
@@ -67,7 +71,9 @@ fn main() {
     let scratch = tempfile::Builder::new().prefix("dsh-vfs-bench-").tempdir_in("/var/tmp").unwrap();
     let backing = scratch.path().join("corpus");
     let files = prepare(&arguments.corpus, &backing);
-    let is_chosen = |name: &str| arguments.only.is_empty() || arguments.only.iter().any(|only| name.contains(only));
+    let is_chosen = |name: &str| {
+        arguments.only.is_empty() || arguments.only.iter().any(|only| name.contains(only))
+    };
     let rows: Vec<_> = Work::ALL.into_iter().filter(|work| is_chosen(work.name())).collect();
 
     let mut results = Results::default();
@@ -77,14 +83,16 @@ fn main() {
             let start = Instant::now();
             let mounted = Mounted::new(contender, &backing, scratch.path());
             if contender != Contender::Native {
- results.add_time("mount until first answer", contender, start.elapsed());}
+                results.add_time("mount until first answer", contender, start.elapsed());
+            }
             let idle = mounted.resident_bytes();
             for work in &rows {
                 for (time, answer) in work.measure(&mounted, &arguments.rg) {
                     results.add_time(work.name(), contender, time);
                     results.check_answer(work.name(), contender, answer);
                 }
-                if let (Work::Find, Some(idle), Some(busy)) = (work, idle, mounted.resident_bytes()) {
+                if let (Work::Find, Some(idle), Some(busy)) = (work, idle, mounted.resident_bytes())
+                {
                     results.add_memory(idle, busy.saturating_sub(idle) / files as u64);
                 }
             }

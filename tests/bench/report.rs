@@ -45,17 +45,37 @@ impl fmt::Display for Results {
         writeln!(f, "| ms | {} | dsh-vfs ÷ native | best peer ÷ dsh-vfs |", names.join(" | "))?;
         writeln!(f, "|---|{}", "--:|".repeat(names.len() + 2))?;
         for (row, times) in &self.rows {
-            let ms = |contender| Some(median(times.get(&contender)?.iter().copied())?.as_secs_f64() * 1e3);
-            let cell = |value: Option<f64>, digits| value.map_or(String::new(), |value| format!("{value:.digits$}"));
-            let cells: Vec<_> = Contender::available().map(|contender| cell(ms(contender), 1)).collect();
-            let peer = [Contender::Bindfs, Contender::Mergerfs].into_iter().filter_map(ms).reduce(f64::min);
-            let ratio = |over: Option<f64>, under: Option<f64>| cell(over.zip(under).map(|(a, b)| a / b), 2);
+            let ms = |contender| {
+                Some(median(times.get(&contender)?.iter().copied())?.as_secs_f64() * 1e3)
+            };
+            let cell = |value: Option<f64>, digits| {
+                value.map_or(String::new(), |value| format!("{value:.digits$}"))
+            };
+            let cells: Vec<_> =
+                Contender::available().map(|contender| cell(ms(contender), 1)).collect();
+            let peer = [Contender::Bindfs, Contender::Mergerfs]
+                .into_iter()
+                .filter_map(ms)
+                .reduce(f64::min);
+            let ratio = |over: Option<f64>, under: Option<f64>| {
+                cell(over.zip(under).map(|(a, b)| a / b), 2)
+            };
             let (ours, native) = (ms(Contender::Ours), ms(Contender::Native));
-            writeln!(f, "| {row} | {} | {} | {} |", cells.join(" | "), ratio(ours, native), ratio(peer, ours))?;
+            writeln!(
+                f,
+                "| {row} | {} | {} | {} |",
+                cells.join(" | "),
+                ratio(ours, native),
+                ratio(peer, ours)
+            )?;
         }
         let (idle, per_file) = (self.memory.iter().map(|m| m.0), self.memory.iter().map(|m| m.1));
         match median(idle).zip(median(per_file)) {
-            Some((idle, per_file)) => write!(f, "\nDaemon memory: {:.1} MB idle, and {per_file} bytes more for each file", idle as f64 / 1e6),
+            Some((idle, per_file)) => write!(
+                f,
+                "\nDaemon memory: {:.1} MB idle, and {per_file} bytes more for each file",
+                idle as f64 / 1e6
+            ),
             None => Ok(()),
         }
     }

@@ -32,8 +32,18 @@ type Sample = (Duration, u64);
 
 pub fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
-    command.current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
-    command.args(["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid", "-c", "gc.auto=0"]);
+    command
+        .current_dir(folder)
+        .env("GIT_CONFIG_GLOBAL", "/dev/null")
+        .env("GIT_CONFIG_NOSYSTEM", "1");
+    command.args([
+        "-c",
+        "user.name=Benchmark",
+        "-c",
+        "user.email=benchmark@example.invalid",
+        "-c",
+        "gc.auto=0",
+    ]);
     command
 }
 
@@ -53,7 +63,13 @@ fn digest(value: impl Hash) -> u64 {
 fn sample(command: &mut Command) -> Sample {
     let (time, output) = timed(|| run(command));
     let text = String::from_utf8_lossy(&output);
-    (time, text.lines().filter(|line| !line.contains("\"elapsed\":")).map(digest).fold(0, u64::wrapping_add))
+    (
+        time,
+        text.lines()
+            .filter(|line| !line.contains("\"elapsed\":"))
+            .map(digest)
+            .fold(0, u64::wrapping_add),
+    )
 }
 
 /// Runs once to warm the caches, and then for the record.
@@ -95,17 +111,32 @@ impl Work {
         };
         // The flags are those of DSH's grep and glob tools.
         let mut grep = command(rg, &["--no-config", "--json", "--regexp=deadlock"]);
-        let glob = ["--no-config", "--files", "--glob=*.*", "--sort=modified", "--no-ignore", "--hidden", "--glob=!.git"];
+        let glob = [
+            "--no-config",
+            "--files",
+            "--glob=*.*",
+            "--sort=modified",
+            "--no-ignore",
+            "--hidden",
+            "--glob=!.git",
+        ];
         match self {
             Self::FirstGrep => vec![sample(&mut grep)],
             Self::Grep => repeated(&mut grep),
             Self::Glob => repeated(&mut command(rg, &glob)),
-            Self::Find => repeated(&mut command("find".as_ref(), &[".", "-name", ".git", "-prune", "-o", "-print"])),
+            Self::Find => repeated(&mut command(
+                "find".as_ref(),
+                &[".", "-name", ".git", "-prune", "-o", "-print"],
+            )),
             Self::GitStatus => {
                 // An index each, so that a peer with other inode numbers does not reread every file.
                 let index = mounted.scratch.join("index");
                 fs::copy(mounted.backing.join(".git/index"), &index).unwrap();
-                repeated(git(&mounted.folder).env("GIT_INDEX_FILE", index).args(["status", "--porcelain"]))
+                repeated(
+                    git(&mounted.folder)
+                        .env("GIT_INDEX_FILE", index)
+                        .args(["status", "--porcelain"]),
+                )
             }
             _ => vec![self.measure_in_new_folder(mounted)],
         }
@@ -114,15 +145,19 @@ impl Work {
     /// The files go on a fresh path each time, and are checked from the backing folder.
     fn measure_in_new_folder(self, mounted: &Mounted) -> Sample {
         let made = tempfile::tempdir_in(&mounted.folder).unwrap();
-        let (folder, backing) = (made.path(), mounted.backing.join(made.path().file_name().unwrap()));
+        let (folder, backing) =
+            (made.path(), mounted.backing.join(made.path().file_name().unwrap()));
         run(&mut Command::new("sync"));
         match self {
             Self::CreateFiles => {
                 let (time, ()) = timed(|| create_files(folder));
-                let sizes = (0..SMALL_FILES).map(|n| fs::metadata(backing.join(small_name(n))).unwrap().len());
+                let sizes = (0..SMALL_FILES)
+                    .map(|n| fs::metadata(backing.join(small_name(n))).unwrap().len());
                 (time, sizes.sum())
             }
-            Self::WriteGibibyte => (timed(|| write_blocks(&folder.join("big"))).0, read_blocks(&backing.join("big"))),
+            Self::WriteGibibyte => {
+                (timed(|| write_blocks(&folder.join("big"))).0, read_blocks(&backing.join("big")))
+            }
             _ => {
                 write_blocks(&backing.join("big"));
                 run(&mut Command::new("sync"));

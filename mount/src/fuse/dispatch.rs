@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::sync::oneshot;
 
+use super::Crew;
 use super::replies::Reply;
 use crate::backend::{Backend, FileRef, NodeId};
 use crate::mirror::{Lock, Mirror};
@@ -22,6 +23,7 @@ const LOCK_PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_mil
 pub(crate) struct Server {
     pub mirror: Arc<Mirror>,
     pub tree: Arc<Tree>,
+    pub crew: Arc<Crew>,
     pub runtime: tokio::runtime::Handle,
     pub on_refusal: Arc<dyn Fn(&Refusal) + Send + Sync>,
     /// Dropping a sender interrupts that wait for a lock.
@@ -53,10 +55,20 @@ impl Server {
         work: impl FnOnce(&dyn Backend, &mut R) -> Result<R::Answer> + Send + 'static,
     ) {
         let server = self.clone();
-        self.runtime.spawn_blocking(move || server.serve_here(node, reply, work));
+        self.crew
+            .work(|| drop(self.runtime.spawn_blocking(move || server.answer(node, reply, work))));
     }
 
     pub(super) fn serve_here<R: Reply>(
+        &self,
+        node: NodeId,
+        reply: R,
+        work: impl FnOnce(&dyn Backend, &mut R) -> Result<R::Answer>,
+    ) {
+        self.crew.work(|| self.answer(node, reply, work));
+    }
+
+    fn answer<R: Reply>(
         &self,
         node: NodeId,
         mut reply: R,

@@ -1,5 +1,6 @@
 //! The FUSE adapter: it unpacks each request and passes it to the mirror or the virtual tree.
 
+mod crew;
 mod dispatch;
 mod replies;
 
@@ -21,6 +22,7 @@ use nix::libc;
 use rustix::fs::{OFlags, RenameFlags};
 use rustix::io::Errno;
 
+pub(crate) use self::crew::Crew;
 pub(crate) use self::dispatch::Server;
 use self::replies::Listing;
 use crate::Kind;
