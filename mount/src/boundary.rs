@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use foldhash::HashSet;
 use parking_lot::RwLock;
-use rustix::fs::OFlags;
+use rustix::fs::{Dir, OFlags};
 use rustix::io::Errno;
 
 use crate::mirror::open_real;
@@ -49,7 +49,8 @@ impl View {
 
     /// Whether the folder can be listed now. A symlink in its place does not count.
     pub fn is_present(&self) -> bool {
-        open_real(&self.real, OFlags::RDONLY | OFlags::DIRECTORY).is_ok()
+        let folder = open_real(&self.real, OFlags::RDONLY | OFlags::DIRECTORY);
+        folder.and_then(Dir::new).is_ok_and(|mut names| !matches!(names.next(), Some(Err(_))))
     }
 
     pub(crate) fn is_open(&self) -> bool {

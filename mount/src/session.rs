@@ -44,6 +44,7 @@ pub struct Mount {
     kernel: Arc<Kernel>,
     crew: Arc<Crew>,
     unmounter: Mutex<SessionUnmounter>,
+    device: Option<(u32, u32)>,
     ended: Arc<Notify>,
     _watching: Watching,
 }
@@ -98,7 +99,7 @@ impl Mount {
             }
             on_end.notify_one();
         })?;
-        Ok(Self { mirror, kernel, crew, unmounter, ended, _watching: watching })
+        Ok(Self { mirror, kernel, crew, unmounter, device: ours, ended, _watching: watching })
     }
 
     /// Resolves once the tree has been unmounted from outside.
@@ -109,7 +110,8 @@ impl Mount {
     /// Detaches the mount, even while it is in use, and writes out changes to mapped files.
     /// The process should end next, which cuts off programs that are still inside.
     pub fn unmount(&self) -> io::Result<()> {
-        let unmounted = self.unmounter.lock().unmount();
+        let is_there = mount_table::load()?.iter().any(|row| Some(row.device) == self.device);
+        let unmounted = if is_there { self.unmounter.lock().unmount() } else { Ok(()) };
         self.mirror.write_back_mappings();
         self.kernel.fall_silent();
         unmounted

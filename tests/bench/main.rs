@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod contenders;
+mod lag;
 mod report;
 mod work;
 
@@ -95,6 +96,9 @@ fn main() {
                 {
                     results.add_memory(idle, busy.saturating_sub(idle) / files as u64);
                 }
+            }
+            if contender == Contender::Ours && is_chosen("lag") {
+                results.lags.extend(lag::measure(&mounted));
             }
         }
     }

@@ -12,6 +12,8 @@ pub struct Results {
     answers: HashMap<&'static str, u64>,
     /// The daemon's bytes when idle, and its further bytes for each file.
     memory: Vec<(u64, u64)>,
+    /// How long each outside change took to show.
+    pub lags: Vec<Duration>,
 }
 
 fn median<T: Ord + Copy>(samples: impl IntoIterator<Item = T>) -> Option<T> {
@@ -67,6 +69,17 @@ impl fmt::Display for Results {
                 cells.join(" | "),
                 ratio(ours, native),
                 ratio(peer, ours)
+            )?;
+        }
+        let mut lags = self.lags.clone();
+        lags.sort();
+        if let [Some(half), Some(most)] =
+            [50, 99].map(|percent| lags.get(lags.len() * percent / 100))
+        {
+            let count = lags.len();
+            writeln!(
+                f,
+                "\nLag of stat and listings over {count} outside changes: {half:.2?} at p50, {most:.2?} at p99"
             )?;
         }
         let (idle, per_file) = (self.memory.iter().map(|m| m.0), self.memory.iter().map(|m| m.1));

@@ -156,16 +156,25 @@ impl Work {
                 (time, sizes.sum())
             }
             Self::WriteGibibyte => {
+                touch_free_memory(&backing);
                 (timed(|| write_blocks(&folder.join("big"))).0, read_blocks(&backing.join("big")))
             }
             _ => {
                 write_blocks(&backing.join("big"));
                 run(&mut Command::new("sync"));
                 std::thread::sleep(Duration::from_secs(2));
+                touch_free_memory(&backing);
                 timed(|| read_blocks(&folder.join("big")))
             }
         }
     }
+}
+
+/// A virtual machine hands idle memory back to its host, and whoever needs it next pays for that.
+fn touch_free_memory(folder: &Path) {
+    let spares = ["spare-1", "spare-2"].map(|name| folder.join(name));
+    spares.iter().for_each(|spare| write_blocks(spare));
+    spares.iter().for_each(|spare| fs::remove_file(spare).unwrap());
 }
 
 fn small_name(number: usize) -> String {

@@ -104,7 +104,11 @@ impl Mirror {
     fn find_to_open(&self, id: NodeId, opening: &Opening<'_>) -> Result<Found> {
         let flags = backing_flags(opening);
         let retry = self.retries.take(opening.caller);
-        let found = self.check_other_names(id).and_then(|()| self.find(id, flags));
+        let mut found = self.find(id, flags);
+        // Afterwards, since the watcher may move the node at any moment.
+        if found.is_ok() && retry.is_none() {
+            found = self.check_names(id).and(found);
+        }
         let Err(error) = &found else { return found };
         if error.errno() != Errno::STALE {
             return found;
@@ -126,8 +130,11 @@ impl Mirror {
     }
 
     /// The kernel does not say which of a file's names is being opened, so all must still hold.
-    fn check_other_names(&self, id: NodeId) -> Result<()> {
+    fn check_names(&self, id: NodeId) -> Result<()> {
         let nodes = self.nodes.lock();
+        if nodes.is_suspect(id) {
+            return Err(Errno::STALE.into());
+        }
         let node = nodes.get(id)?;
         if node.names.len() < 2 {
             return Ok(());
@@ -143,7 +150,11 @@ impl Mirror {
         for (name, place) in places {
             let found = place.and_then(|place| self.open_checked(place, identity, OFlags::PATH));
             if found.is_err_and(|error| error.errno() == Errno::STALE) {
-                self.nodes.lock().drop_name(id, name.parent, &name.text);
+                let mut nodes = self.nodes.lock();
+                // Where the kernel may still cache the name, it stays until the watcher drops it.
+                if nodes.watched_epoch(name.parent).is_none() {
+                    nodes.drop_name(id, name.parent, &name.text);
+                }
                 verdict = Err(Errno::STALE.into());
             }
         }

@@ -70,7 +70,8 @@ impl Mirror {
             Err(error) if error.errno() == Errno::NOENT => {
                 self.retries.take(caller);
                 let mut nodes = self.nodes.lock();
-                nodes.detach(parent.id, name);
+                let before = nodes.detach(parent.id, name);
+                nodes.suspect(before, Duration::ZERO);
                 let is_watched =
                     parent.epoch.is_some() && nodes.watched_epoch(parent.id) == parent.epoch;
                 let is_cached = is_watched && nodes.note_missing(parent.id, name);

@@ -9,6 +9,7 @@ use std::ffi::OsStr;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use fuser::BackingId;
@@ -27,6 +28,8 @@ const MAX_MISSING_NAMES: u16 = 256;
 const MAX_NAMES: usize = 8;
 /// Outside moves, seen in the wrong order, can make the names form a loop for a moment.
 const MAX_DEPTH: usize = 1 << 16;
+/// How long a request that came by a name may still be on its way after the kernel dropped it.
+const IN_FLIGHT: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Name {
@@ -40,6 +43,8 @@ pub(super) struct Node {
     lookups: u64,
     /// The most recently used first. A folder has one at most.
     pub names: SmallVec<[Name; 1]>,
+    /// It lost a name outside, and until then an open may still have come by that name.
+    pub suspect_until: Option<Instant>,
     /// The attributes that we saw last.
     pub last: Summary,
     pub pages: Pages,
@@ -200,6 +205,7 @@ impl Nodes {
                 identity,
                 lookups: 0,
                 names: SmallVec::new(),
+                suspect_until: None,
                 last: stat.summary(),
                 pages: Pages::Nothing,
                 has_arrived: false,
@@ -245,7 +251,8 @@ impl Nodes {
         if is_listed && self.get(id).is_ok_and(|node| node.names.first().is_some_and(is_it)) {
             return;
         }
-        self.detach(parent, text);
+        let before = self.detach(parent, text).filter(|before| *before != id);
+        self.suspect(before, Duration::ZERO);
         let Ok(node) = self.get_mut(id) else { return };
         let name = Name { parent, text: text.into() };
         // A file keeps a name that may be out of date: an open that finds it so tells the kernel.
@@ -273,6 +280,20 @@ impl Nodes {
             node.names.retain(|name| name.parent != parent || *name.text != *text);
             node.names.shrink_to_fit();
         }
+    }
+
+    /// Marks a node that lost a name outside, which the kernel will have dropped within `delay`.
+    pub fn suspect(&mut self, id: Option<NodeId>, delay: Duration) {
+        if let Some(node) = id.and_then(|id| self.get_mut(id).ok()) {
+            node.suspect_until = Some(Instant::now() + delay + IN_FLIGHT);
+        }
+    }
+
+    /// Whether the node, or a folder above it, may have been reached by a name that it has lost.
+    pub fn is_suspect(&self, id: NodeId) -> bool {
+        let above = |node: &&Node| self.get(node.names.first()?.parent).ok();
+        let chain = std::iter::successors(self.get(id).ok(), above).take(MAX_DEPTH);
+        chain.filter_map(|node| node.suspect_until).any(|until| Instant::now() < until)
     }
 
     pub fn note_removed(&mut self, id: Option<NodeId>) {

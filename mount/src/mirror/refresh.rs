@@ -16,9 +16,9 @@ use rustix::io::Errno;
 
 use super::Mirror;
 use super::lookup::Parent;
-use super::nodes::Nodes;
+use super::nodes::{Node, Nodes};
 use crate::View;
-use crate::backend::NodeId;
+use crate::backend::{NodeId, WATCHED};
 
 /// The kernel ignores an invalidation of something whose reply it has not taken in yet, and then
 /// caches that reply. Nothing tells us when it has, so such invalidations are sent again.
@@ -222,9 +222,8 @@ impl<'a> Round<'a> {
             (None, _) | (Some(None), None) => false,
             (Some(told), actual) => told.is_none() || told != actual.flatten(),
         };
-        if is_wrong {
-            nodes.detach(folder, name);
-        }
+        let lost_by = is_wrong.then(|| nodes.detach(folder, name)).flatten();
+        nodes.suspect(lost_by, WATCHED);
         let has_name = |id| nodes.get(id).is_ok_and(|node| node.has_name(folder, name));
         if actual.flatten().is_some_and(|id| !has_name(id)) {
             self.arrivals.push((folder, name.clone()));
@@ -232,6 +231,7 @@ impl<'a> Round<'a> {
         drop((nodes, settled));
         if is_wrong {
             self.mirror.kernel.drop_entry(folder, name);
+            self.mirror.nodes.lock().suspect(lost_by, Duration::ZERO);
             self.echoes.push(Echo::Entry(folder, name.clone()));
         }
         // Linking and moving change a file's link count or ctime.
@@ -248,7 +248,10 @@ impl<'a> Round<'a> {
                 let mut nodes = self.mirror.nodes.lock();
                 let told = nodes.folder(folder).and_then(|f| f.entries.get(&name).copied());
                 // Any other entry is what the kernel believes, and a later event must find it.
-                if told.is_none_or(|told| told == Some(id)) {
+                let is_free = told.is_none_or(|told| told == Some(id));
+                // A folder has one name, and must not lose it here before the kernel does.
+                let can_take = |node: &Node| node.folder.is_none() || node.names.is_empty();
+                if is_free && nodes.get(id).is_ok_and(can_take) {
                     nodes.attach(folder, &name, id);
                 }
             }

@@ -1,0 +1,18 @@
+//! Tests against real mounts. Names that start with a report's number, such as `f13`, check a
+//! fault that was reported against a similar tool, whose address is beside the test.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod daemon;
+mod foreign;
+mod freshness;
+mod limits;
+mod locks;
+mod mirror;
+mod model;
+mod roots;
+mod saves;
+#[path = "../support/mod.rs"]
+mod support;
+mod tools;
+mod trust;
