@@ -21,8 +21,11 @@ const MOST_LINGERING: usize = 2;
 const LINGER: Duration = Duration::from_micros(60);
 const TICK: Duration = Duration::from_millis(1);
 /// On a busy machine a thread that yields gets no turn for milliseconds, while one that sleeps
-/// is woken at once. So after a request was left waiting, nobody lingers for this many ticks.
-const CALM_TICKS: u32 = 100;
+/// is woken at once. So when requests are often left waiting, nobody lingers for this many ticks.
+const CALM_TICKS: u32 = 250;
+/// Each request left waiting adds this much strain, and each tick takes one away.
+const STRAIN_OF_A_WAIT: u32 = 8;
+const MOST_STRAIN: u32 = 40;
 
 pub(crate) struct Crew {
     wanted_on_duty: usize,
@@ -120,16 +123,19 @@ impl Crew {
     }
 
     fn look_out(&self) {
-        let mut calm_ticks = 0;
+        let (mut strain, mut calm_ticks) = (0_u32, 0_u32);
         while !*self.is_dismissed.lock() {
             let before = self.started.load(SeqCst);
             thread::sleep(TICK);
             let is_quiet = || self.started.load(SeqCst) == before;
             if is_quiet() && self.has_request() {
                 self.call.notify_one();
-                calm_ticks = if self.lingering.load(SeqCst) > 0 { CALM_TICKS } else { calm_ticks };
+                strain += if self.lingering.load(SeqCst) > 0 { STRAIN_OF_A_WAIT } else { 0 };
             }
-            calm_ticks = calm_ticks.saturating_sub(1);
+            (strain, calm_ticks) = match strain > MOST_STRAIN {
+                true => (0, CALM_TICKS),
+                false => (strain.saturating_sub(1), calm_ticks.saturating_sub(1)),
+            };
             self.may_linger.store(calm_ticks == 0, SeqCst);
             if is_quiet()
                 && self.finished.load(SeqCst) == before
