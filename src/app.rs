@@ -11,6 +11,7 @@ use crate::git::Trust;
 use crate::guide::{self, Refusals, live_file};
 use crate::roots::{self, Roots};
 use crate::state::{Config, StateFolder};
+use crate::worktrees::{self, Leases};
 
 pub struct App {
     pub state: StateFolder,
@@ -19,6 +20,7 @@ pub struct App {
     pub changes: Changes,
     pub refusals: Arc<Refusals>,
     pub roots: Arc<Roots>,
+    pub leases: Arc<Leases>,
     /// Asks the daemon to unmount and end.
     pub stop: Notify,
 }
@@ -26,11 +28,23 @@ pub struct App {
 impl App {
     pub fn open(state: StateFolder, mountpoint: &Path) -> Result<Self> {
         let config = Config::load(&state)?;
-        let boundary =
-            Arc::new(Boundary::new(mountpoint, state.path()).context("locate the mountpoint")?);
+        let boundary = Arc::new(
+            Boundary::new(mountpoint, state.path())
+                .context("locate the mountpoint")?
+                .with_link_readers(&["git"]),
+        );
         let changes = Changes::default();
         let trust = Arc::new(Trust::new(&state));
-        let roots = Arc::new(Roots::open(&state, boundary.clone(), changes.clone(), trust)?);
+        let roots =
+            Arc::new(Roots::open(&state, boundary.clone(), changes.clone(), trust.clone())?);
+        let leases = Leases::open(
+            &state,
+            config.worktrees.clone(),
+            roots.clone(),
+            trust,
+            boundary.clone(),
+            changes.clone(),
+        )?;
         Ok(Self {
             state,
             config,
@@ -38,6 +52,7 @@ impl App {
             changes,
             refusals: Arc::default(),
             roots,
+            leases,
             stop: Notify::new(),
         })
     }
@@ -49,5 +64,6 @@ impl App {
             .with("errors.md", live_file(move || refusals.render()))
             .with(".ignore", live_file(|| guide::IGNORE.to_owned()))
             .with(roots::FOLDER, self.roots.clone())
+            .with(worktrees::FOLDER, self.leases.clone())
     }
 }

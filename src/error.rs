@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use dsh_vfs_mount::Errno;
 use serde::{Deserialize, Serialize};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -26,6 +27,8 @@ pub enum Code {
     Conflict,
     /// The request needs proof that it comes from the user.
     Forbidden,
+    /// The request would change a read-only root.
+    ReadOnly,
     /// No daemon answers.
     NotMounted,
     Failed,
@@ -40,6 +43,26 @@ impl Code {
 impl Error {
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// As a refusal in the tree.
+    pub fn with_errno(self, errno: Errno) -> dsh_vfs_mount::Error {
+        let remedy = self.hint.unwrap_or("Put that right, or tell the user, and try again.".into());
+        dsh_vfs_mount::Error::refused(errno, self.message, remedy)
+    }
+}
+
+impl From<Error> for dsh_vfs_mount::Error {
+    /// Only errnos that Node can name.
+    fn from(error: Error) -> Self {
+        let errno = match error.code {
+            Code::NotFound => Errno::NOENT,
+            Code::Conflict => Errno::BUSY,
+            Code::Forbidden => Errno::ACCESS,
+            Code::ReadOnly => Errno::ROFS,
+            Code::Invalid | Code::NotMounted | Code::Failed => Errno::INVAL,
+        };
+        error.with_errno(errno)
     }
 }
 

@@ -4,14 +4,17 @@
 
 mod api;
 mod app;
+mod checkout;
 mod cli;
 mod daemon;
 mod error;
+mod files;
 mod git;
 mod guide;
 mod markdown;
 mod roots;
 mod state;
+mod worktrees;
 
 fn main() -> std::process::ExitCode {
     cli::main()

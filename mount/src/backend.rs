@@ -182,7 +182,7 @@ pub(crate) enum XattrOp {
 /// One side of the mount. The defaults suit the virtual tree. None answers `ENOSYS`, since the
 /// kernel would then stop sending that operation for the whole mount.
 pub(crate) trait Backend: Send + Sync {
-    fn lookup(&self, parent: NodeId, name: &OsStr, caller: u32) -> Result<Told>;
+    fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<Told>;
     fn forget(&self, node: NodeId, lookups: u64);
     fn list(&self, folder: NodeId, offset: u64, page: &mut dyn Page) -> Result<()>;
     fn attributes(&self, node: NodeId) -> Result<Told>;

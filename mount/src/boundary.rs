@@ -6,15 +6,20 @@ use std::hash::BuildHasher;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::Duration;
 use std::{fs, io};
 
 use foldhash::HashSet;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustix::fs::{Dir, OFlags};
 use rustix::io::Errno;
 
 use crate::mirror::open_real;
 use crate::{Error, Result, links};
+
+/// A folder that has not answered by then counts as missing until it does.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// One showing of a real folder in the tree.
 #[derive(Debug)]
@@ -26,6 +31,7 @@ pub struct View {
     /// Shared by our own changes of names, from the system call until the node table agrees.
     /// Whoever must see disk and table in step takes it exclusively.
     pub(crate) settling: RwLock<()>,
+    hung_probes: Mutex<Vec<Receiver<bool>>>,
 }
 
 /// How a folder is shown.
@@ -47,10 +53,24 @@ impl View {
         &self.real
     }
 
-    /// Whether the folder can be listed now. A symlink in its place does not count.
+    /// Whether the folder can be listed now. A symlink in its place does not count, nor does a
+    /// filesystem that hangs.
     pub fn is_present(&self) -> bool {
-        let folder = open_real(&self.real, OFlags::RDONLY | OFlags::DIRECTORY);
-        folder.and_then(Dir::new).is_ok_and(|mut names| !matches!(names.next(), Some(Err(_))))
+        let mut hung = self.hung_probes.lock();
+        hung.retain(|answer| answer.try_recv() == Err(TryRecvError::Empty));
+        if !hung.is_empty() {
+            return false;
+        }
+        drop(hung);
+        let (real, (sender, answer)) = (self.real.clone(), mpsc::channel());
+        _ = std::thread::Builder::new().spawn(move || {
+            let folder = open_real(&real, OFlags::RDONLY | OFlags::DIRECTORY).and_then(Dir::new);
+            sender.send(folder.is_ok_and(|mut names| !matches!(names.next(), Some(Err(_)))))
+        });
+        answer.recv_timeout(PROBE_PATIENCE).unwrap_or_else(|_| {
+            self.hung_probes.lock().push(answer);
+            false
+        })
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -78,6 +98,8 @@ pub struct Boundary {
     private_inode: (u64, u64),
     /// Each folder and link on the way to those two, as the user spells them.
     approaches: HashSet<PathBuf>,
+    /// Programs that store the text of links and do not follow them.
+    pub(crate) link_readers: &'static [&'static str],
     views: RwLock<Views>,
 }
 
@@ -99,7 +121,19 @@ impl Boundary {
         let (mountpoint, private) = (trace(mountpoint)?, trace(private)?);
         let metadata = fs::metadata(&private)?;
         let private_inode = (metadata.dev(), metadata.ino());
-        Ok(Self { mountpoint, private, private_inode, approaches, views: RwLock::default() })
+        Ok(Self {
+            mountpoint,
+            private,
+            private_inode,
+            approaches,
+            link_readers: &[],
+            views: RwLock::default(),
+        })
+    }
+
+    /// Names the programs that store the text of links and do not follow them.
+    pub fn with_link_readers(self, link_readers: &'static [&'static str]) -> Self {
+        Self { link_readers, ..self }
     }
 
     /// The real path of the mountpoint.
@@ -109,7 +143,12 @@ impl Boundary {
 
     /// Resolves the symlinks in an absolute path, without entering the mount.
     pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        Ok(links::walk(PathBuf::new(), path, Some(&self.mountpoint), &mut |_| ())?)
+        self.trace(path, |_| ())
+    }
+
+    /// Like [`Self::resolve`], and tells `visit` of each folder and link on the way.
+    pub fn trace(&self, path: &Path, mut visit: impl FnMut(&Path)) -> io::Result<PathBuf> {
+        Ok(links::walk(PathBuf::new(), path, Some(&self.mountpoint), &mut visit)?)
     }
 
     /// Whether a resolved path is, or is inside, the mountpoint or the private folder.
@@ -130,7 +169,13 @@ impl Boundary {
     pub fn open_view(&self, real: PathBuf, settings: ViewSettings) -> Arc<View> {
         let key = foldhash::quality::FixedState::default().hash_one((&real, &settings.at));
         let settings = RwLock::new(Some(settings));
-        let view = Arc::new(View { real, key, settings, settling: RwLock::default() });
+        let view = Arc::new(View {
+            real,
+            key,
+            settings,
+            settling: RwLock::default(),
+            hung_probes: Mutex::default(),
+        });
         self.change_views(|all| all.push(view.clone()));
         view
     }
@@ -155,6 +200,15 @@ impl Boundary {
         views.read_only = views.all.iter().filter(read_only).map(|v| v.real.clone()).collect();
     }
 
+    /// The real path behind a path from the top of the mount.
+    pub fn real_path(&self, in_tree: &Path) -> Option<PathBuf> {
+        let behind = |view: &Arc<View>| {
+            let rest = in_tree.strip_prefix(view.settings().ok()?.at).ok()?;
+            Some((rest.as_os_str().len(), view.real.iter().chain(rest).collect()))
+        };
+        self.views.read().all.iter().filter_map(behind).min().map(|(_, real)| real)
+    }
+
     /// The innermost view that shows a resolved path.
     pub(crate) fn view_around(&self, real: &Path) -> Option<Arc<View>> {
         let views = self.views.read();
@@ -175,7 +229,7 @@ impl Boundary {
             Error::refused(
                 Errno::ROFS,
                 "it is in a read-only root",
-                "Write elsewhere, or ask the user to run `dsh-vfs root set NAME --writable`.",
+                "Write elsewhere, or ask the user to run `dsh-vfs root set` on that root with `--writable`.",
             )
         } else if self.hides_entry(real) {
             Error::refused(

@@ -45,6 +45,15 @@ impl Kernel {
         self.send(|notifier| notifier.inval_entry(INodeNo(folder.0), name));
     }
 
+    /// Has the name looked up again at its next use, and detaches nothing where the kernel can
+    /// help it (Linux 6.2). It waits like [`Self::drop_entry`].
+    pub fn expire_entry(&self, folder: NodeId, name: &OsStr) {
+        let folder = INodeNo(folder.0);
+        self.send(|notifier| {
+            notifier.expire_entry(folder, name).or_else(|_| notifier.inval_entry(folder, name))
+        });
+    }
+
     /// Puts bytes in the page cache, and raises the cached size to their end.
     pub fn store(&self, node: NodeId, offset: u64, bytes: &[u8]) {
         self.send(|notifier| notifier.store(INodeNo(node.0), offset, bytes));

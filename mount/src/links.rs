@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::io::Errno;
 
+use crate::process::program_of;
 use crate::{Boundary, View};
 
 /// The kernel's own limit on links in one path.
@@ -104,6 +105,30 @@ impl Boundary {
             Err(_) if target.is_absolute() => LinkVerdict::Unchanged,
             Err(_) => LinkVerdict::Refused,
         }
+    }
+
+    /// Whether a caller that only stores links may have this one's real text. Were it to follow the
+    /// link after all, that text must lead to the right file or to none.
+    pub(crate) fn may_see_link_as_it_is(
+        &self,
+        caller: Option<u32>,
+        view: &View,
+        link: &Path,
+        target: &Path,
+    ) -> bool {
+        let is_reader =
+            caller.and_then(program_of).is_some_and(|name| self.link_readers.contains(&&*name));
+        let (top, link) = (view.tree_path(view.real()), view.tree_path(link));
+        let leads_nowhere = |end: PathBuf| {
+            top.parent().is_some_and(|siblings| end.starts_with(siblings) && end != siblings)
+                && self.real_path(&end).is_none()
+        };
+        is_reader
+            && (target.is_absolute()
+                || link
+                    .parent()
+                    .and_then(|folder| join_plainly(folder, target))
+                    .is_some_and(leads_nowhere))
     }
 
     /// Judges a link in `folder` that leaves its view on the way to `end`.

@@ -53,7 +53,7 @@ pub enum Entry {
     File(Document),
     /// A symbolic link.
     Link(PathBuf),
-    /// The top of a real folder. The provider is not asked about anything below it.
+    /// The top of a real folder. Below it, the provider is asked only about a [`Graft`].
     Mirror(Arc<View>),
 }
 
@@ -79,6 +79,15 @@ impl Document {
         }
         self.clone()
     }
+}
+
+/// When a name inside a mirror is put to the provider, under its path in the tree.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Graft {
+    /// Where the disk has a regular file. That file shows if the provider answers `ENOENT`.
+    OverFile,
+    /// Where the disk has nothing. Such a name is never listed.
+    WhereMissing,
 }
 
 /// What a caller is about to write.

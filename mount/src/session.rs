@@ -1,5 +1,6 @@
 //! Mounting, unmounting, and clearing what a dead daemon left behind.
 
+use std::ffi::OsStr;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -17,7 +18,7 @@ use crate::kernel::Kernel;
 use crate::mirror::{Mirror, Watching};
 use crate::mount_table::{self, MountRow};
 use crate::tree::Tree;
-use crate::{Boundary, Changes, Provider, Refusal};
+use crate::{Boundary, Changes, Graft, Provider, Refusal};
 
 /// Our name in the mount table.
 const SOURCE: &str = "dsh-vfs";
@@ -28,6 +29,8 @@ pub struct MountConfig {
     pub boundary: Arc<Boundary>,
     /// Describes the tree from its top.
     pub provider: Arc<dyn Provider>,
+    /// Picks the names inside mirrors that the provider may answer. It is asked at every lookup.
+    pub graft_of: fn(&OsStr) -> Option<Graft>,
     /// The handle through which the providers report changes.
     pub changes: Changes,
     /// Hears of each refusal before its caller does. It must not block.
@@ -52,10 +55,11 @@ pub struct Mount {
 impl Mount {
     /// Mounts, directly as root and otherwise through `fusermount3`, and starts serving.
     pub fn start(config: MountConfig) -> io::Result<Self> {
-        let MountConfig { boundary, provider, changes, on_refusal, passthrough, runtime } = config;
+        let MountConfig { boundary, provider, graft_of, changes, on_refusal, passthrough, runtime } =
+            config;
         let mountpoint = boundary.mountpoint().to_owned();
         let kernel = Arc::new(Kernel::default());
-        let mirror = Arc::new(Mirror::new(boundary, kernel.clone(), runtime.clone()));
+        let mirror = Arc::new(Mirror::new(boundary, kernel.clone(), graft_of, runtime.clone()));
         let tree = Arc::new(Tree::new(provider, mirror.clone(), kernel.clone(), runtime.clone()));
         changes.connect(&tree);
         let crew = Arc::new(Crew::new());

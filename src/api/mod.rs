@@ -4,6 +4,7 @@ mod client;
 mod proof;
 mod roots;
 mod socket;
+mod worktrees;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use self::client::{Client, segment};
 use self::proof::Proven;
 pub use self::roots::Import;
 pub use self::socket::{listen, remove_socket};
+pub use self::worktrees::LeaseCall;
 use crate::app::App;
 use crate::error::{Code, Context, Error, Result};
 
@@ -45,7 +47,11 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/api/status", get(status))
         .route("/api/unmount", post(unmount))
         .merge(roots::router())
+        .merge(worktrees::router())
         .fallback(async || Code::NotFound.because("there is no such API route"))
+        .method_not_allowed_fallback(async || {
+            Code::NotFound.because("this API route takes another method")
+        })
         .with_state(app)
 }
 
@@ -91,7 +97,7 @@ impl IntoResponse for Error {
             Code::Invalid => StatusCode::BAD_REQUEST,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::Conflict => StatusCode::CONFLICT,
-            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::Forbidden | Code::ReadOnly => StatusCode::FORBIDDEN,
             Code::NotMounted | Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (status, Json(Failure { error: self })).into_response()

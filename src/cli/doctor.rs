@@ -7,8 +7,9 @@ use std::process::Command;
 use serde::Serialize;
 
 use super::output::{Output, table};
+use crate::daemon::Instance;
 use crate::error::{Code, Error, Result};
-use crate::git::Git;
+use crate::git::{Git, Trust};
 use crate::roots::Roots;
 use crate::state::{Config, StateFolder};
 
@@ -40,6 +41,7 @@ pub(super) fn run(state: &StateFolder, output: Output) -> Result<()> {
         ("inotify instances", inotify_limit("max_user_instances", 128, 1024)),
         ("inotify queue", inotify_limit("max_queued_events", 16_384, 16_384)),
         ("state folder", state_files(state)),
+        ("mount", mount(state)),
     ]
     .map(|(name, outcome)| match outcome {
         Ok(detail) => Check { name, ok: true, detail, fix: None },
@@ -128,5 +130,17 @@ fn inotify_limit(name: &str, least: u64, advised: u64) -> Result<String> {
 fn state_files(state: &StateFolder) -> Result<String> {
     Config::load(state)?;
     Roots::load_stored(state)?;
+    Trust::new(state).check_file()?;
+    crate::worktrees::check_records(state)?;
     Ok(state.path().display().to_string())
+}
+
+fn mount(state: &StateFolder) -> Result<String> {
+    match Instance::dead_mount(state) {
+        None => Ok("no dead mount is left".into()),
+        Some(point) => Err(problem(
+            format!("the daemon behind {} is gone", point.display()),
+            "Run `dsh-vfs mount`.",
+        )),
+    }
 }

@@ -1,9 +1,11 @@
 //! The command line: it parses, calls the API and prints.
 
+mod child;
 mod doctor;
 mod mount;
 mod output;
 mod root;
+mod worktree;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -39,6 +41,8 @@ enum Command {
     /// Add, list and change the folders in the tree
     #[command(subcommand)]
     Root(root::Command),
+    /// Give an agent a git worktree of its own
+    Worktree(worktree::Worktree),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// The daemon that `mount` starts
@@ -62,6 +66,7 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
         Command::Status => mount::status(&state, output),
         Command::Doctor => doctor::run(&state, output),
         Command::Root(command) => root::run(command, &state, output),
+        Command::Worktree(worktree) => return worktree::run(worktree, &state, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "dsh-vfs", &mut script);

@@ -87,7 +87,7 @@ fn add_roots_and_report(
 
 pub(super) fn unmount(state: &StateFolder, output: Output) -> Result<()> {
     let stopped = match Client::new(state)?.send::<Status>(Method::POST, "/api/unmount", &()) {
-        Err(error) if error.code == Code::NotMounted => None,
+        Err(error) if error.code == Code::NotMounted => Instance::dead_mount(state),
         stopped => Some(stopped?.mountpoint),
     };
     // Taking the lock waits for the daemon to end, and clears what a dead one left.

@@ -17,6 +17,7 @@ const MAX_LINKS_NAMED: usize = 20;
 pub(super) enum Command {
     /// Add a folder, as roots/NAME
     Add {
+        /// The folder
         path: PathBuf,
         /// The name in the tree [default: from the folder's name]
         #[arg(long)]
@@ -72,7 +73,9 @@ pub(super) struct Switches {
 
 pub(super) fn run(command: Command, state: &StateFolder, output: Output) -> Result<()> {
     let client = Client::new(state)?;
-    let route = |name: &str| format!("/api/roots/{}", segment(name));
+    // An empty name would make it another route.
+    let route =
+        |name: &str| format!("/api/roots/{}", segment(if name.is_empty() { " " } else { name }));
     let edit = |name: &str, edit: RootEdit| {
         let edited: Listed = client.send(Method::PATCH, &route(name), &edit)?;
         output.answer(&edited, |edited| table([row(edited)]))
@@ -142,6 +145,7 @@ fn announce(Added { listed, .. }: &Added) -> String {
 
 fn warn_of_links(added: &Added) {
     let name = &added.listed.root.name;
+    added.warnings.iter().for_each(|warning| note(format_args!("warning: {name}: {warning}")));
     let refused = format!(
         "lead out of every root and are refused; `dsh-vfs root set {name} --follow-links` allows them"
     );

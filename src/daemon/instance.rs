@@ -37,11 +37,11 @@ impl Record {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid));
         status.is_ok_and(|status| status.contains("\nState:\tZ"))
     }
+}
 
-    fn clear_mount(&self) -> Result<()> {
-        clear_dead_mount(&self.mountpoint)
-            .context(format_args!("clear the dead mount {}", self.mountpoint.display()))
-    }
+fn clear(mountpoint: &Path) -> Result<()> {
+    clear_dead_mount(mountpoint)
+        .context(format_args!("clear the dead mount {}", mountpoint.display()))
 }
 
 pub struct Instance(File);
@@ -62,7 +62,7 @@ impl Instance {
                 }
             }
             match Record::load(state) {
-                Some(record) if record.is_zombie() => record.clear_mount()?,
+                Some(record) if record.is_zombie() => clear(&record.mountpoint)?,
                 _ if client.status().is_ok() => return Ok(None),
                 record if Instant::now() > deadline => {
                     let holder = record.map_or("another process".into(), |record| {
@@ -77,11 +77,14 @@ impl Instance {
             }
             thread::sleep(Duration::from_millis(2));
         }
-        let is_dead = |record: &Record| {
-            occupant(&record.mountpoint).is_ok_and(|found| found == Occupant::Dead)
-        };
-        Record::load(state).filter(is_dead).map_or(Ok(()), |record| record.clear_mount())?;
+        Self::dead_mount(state).map_or(Ok(()), |point| clear(&point))?;
         Ok(Some(Self(file)))
+    }
+
+    /// The mount that this state folder's last daemon left when it died.
+    pub fn dead_mount(state: &StateFolder) -> Option<PathBuf> {
+        let point = Record::load(state)?.mountpoint;
+        occupant(&point).is_ok_and(|found| found == Occupant::Dead).then_some(point)
     }
 
     pub fn record(&mut self, mountpoint: &Path) -> Result<()> {

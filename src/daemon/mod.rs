@@ -69,6 +69,8 @@ impl Daemon {
         let mount = mount(&app)?;
         tracing::info!(mountpoint = %mountpoint.display(), version = env!("CARGO_PKG_VERSION"), "mounted");
 
+        app.leases.start_upkeep()?;
+
         let (stop_api, api_stopped) = oneshot::channel();
         let server = axum::serve(listener, api::router(app.clone()));
         let server = tokio::spawn(
@@ -99,6 +101,7 @@ impl Daemon {
         drop(stop_api);
         _ = self.runtime.block_on(async { tokio::time::timeout(STOP_GRACE, server).await });
         let unmounted = self.mount.unmount().context("unmount");
+        self.app.leases.mend_all();
         self.runtime.shutdown_background();
         self.instance.hold_until_exit();
         unmounted
@@ -110,6 +113,7 @@ fn mount(app: &App) -> Result<Mount> {
     let mount = Mount::start(MountConfig {
         boundary: app.boundary.clone(),
         provider: Arc::new(app.tree()),
+        graft_of: crate::checkout::graft_of,
         changes: app.changes.clone(),
         on_refusal: Arc::new(move |refusal| refusals.record(refusal)),
         passthrough: app.config.passthrough,

@@ -30,6 +30,9 @@ pub(super) fn prepare(state: &StateFolder, given: &Path) -> Result<()> {
             return refuse("another filesystem is mounted there", "Choose another mountpoint.");
         }
     }
+    if path.exists() && !path.is_dir() {
+        return refuse("it is not a folder", "Choose another mountpoint.");
+    }
     fs::create_dir_all(&path).context(&what)?;
     match fs::read_dir(&path).context(&what)?.next() {
         None => Ok(()),

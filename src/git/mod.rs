@@ -1,6 +1,9 @@
 //! Running git on repositories that an agent can write to.
 
 mod command;
+mod config;
+mod confinement;
+pub mod pointer;
 mod trust;
 
 use std::ffi::OsStr;
@@ -8,11 +11,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub use self::command::Git;
+pub use self::config::GitConfig;
+pub use self::confinement::Confinement;
 pub use self::trust::Trust;
 use crate::error::{Code, Result};
 
 /// Where a checkout's parts are, as real paths.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Repository {
     /// The top of the working tree, which `core.worktree` can move.
     pub top: PathBuf,

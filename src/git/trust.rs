@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Repository, records};
+use super::{GitConfig, Repository};
 use crate::error::{Code, Result};
 use crate::markdown::one_line;
 use crate::state::{StateFolder, Store};
@@ -59,9 +59,9 @@ impl Trust {
     }
 
     /// Records the repository as it is now. Only a proven call may do this.
-    pub fn vouch_for(&self, repository: &Repository) -> Result<()> {
+    pub fn vouch_for(&self, repository: &Repository, config: &GitConfig) -> Result<()> {
         let Repository { top, common_folder, .. } = repository.clone();
-        let vouched = Vouched { top, common_folder, commands: load_commands(repository)? };
+        let vouched = Vouched { top, common_folder, commands: commands(config) };
         let store = self.0.lock();
         let mut stored = store.load()?;
         if stored.repositories.contains(&vouched) {
@@ -72,9 +72,19 @@ impl Trust {
         store.save(&stored)
     }
 
+    pub fn check_file(&self) -> Result<()> {
+        self.0.lock().load().map(drop)
+    }
+
+    /// Whether the user has seen this top together with this git folder.
+    pub fn knows(&self, Repository { top, common_folder, .. }: &Repository) -> Result<bool> {
+        let stored = self.0.lock().load()?.repositories;
+        Ok(stored.iter().any(|known| known.top == *top && known.common_folder == *common_folder))
+    }
+
     /// Refuses a repository whose own config names a command that the user has not seen.
-    pub fn check_commands(&self, repository: &Repository) -> Result<()> {
-        let commands = load_commands(repository)?;
+    pub fn check_commands(&self, repository: &Repository, config: &GitConfig) -> Result<()> {
+        let commands = commands(config);
         let stored = self.0.lock().load()?.repositories;
         let known = stored.iter().filter(|known| known.common_folder == repository.common_folder);
         let known: BTreeSet<_> = known.flat_map(|known| &known.commands).collect();
@@ -86,7 +96,7 @@ impl Trust {
             .because(format!(
                 "the git config of {top} sets {key}, a command that the user has not vouched for"
             ))
-            .hint("The user can check that value, and then run this command from their own shell."))
+            .hint("The user can check that value, and then run `dsh-vfs worktree create SLUG` from their own shell, which vouches for it."))
     }
 }
 
@@ -98,18 +108,13 @@ fn is_command(key: &str) -> bool {
 }
 
 /// The commands in the repository's own config, and in files that it includes.
-fn load_commands(repository: &Repository) -> Result<BTreeSet<Setting>> {
-    let output = repository.git().args(["config", "--list", "--show-scope", "-z"]).run()?;
-    let records: Vec<_> = records(&output).collect();
-    let own = records.chunks_exact(2).filter(|pair| matches!(pair[0], b"local" | b"worktree"));
-    let settings = own.map(|pair| {
-        let key = pair[1].split(|&byte| byte == b'\n').next().unwrap_or_default();
-        Setting {
-            key: one_line(super::path_from(key)),
-            sha256: hex::encode(Sha256::digest(pair[1])),
-        }
-    });
-    Ok(settings.filter(|setting| is_command(&setting.key)).collect())
+fn commands(config: &GitConfig) -> BTreeSet<Setting> {
+    let own = config.0.iter().filter(|setting| setting.is_own && is_command(&setting.key));
+    own.map(|own| Setting {
+        key: one_line(&own.key),
+        sha256: hex::encode(Sha256::digest(&own.whole)),
+    })
+    .collect()
 }
 
 #[cfg(test)]
@@ -124,19 +129,20 @@ mod tests {
         Git::within(scratch.path()).args(["init", "repo"]).run().unwrap();
         let repository = Repository::discover(&scratch.path().join("repo")).unwrap();
         let set = |key, value| repository.git().args(["config", key, value]).run().unwrap();
-        let refusal = || trust.check_commands(&repository).unwrap_err().message;
+        let config = || GitConfig::load(&repository).unwrap();
+        let refusal = || trust.check_commands(&repository, &config()).unwrap_err().message;
 
         set("user.name", "Test");
-        trust.check_commands(&repository).unwrap();
+        trust.check_commands(&repository, &config()).unwrap();
         set("Filter.My.Case.Smudge", "cat");
         assert!(refusal().contains("filter.My.Case.smudge"));
-        trust.vouch_for(&repository).unwrap();
-        trust.check_commands(&repository).unwrap();
+        trust.vouch_for(&repository, &config()).unwrap();
+        trust.check_commands(&repository, &config()).unwrap();
 
         std::fs::write(repository.git_folder.join("more"), "[core]\nsshCommand = x\n").unwrap();
         set("include.path", "more");
         assert!(refusal().contains("core.sshcommand"));
-        trust.vouch_for(&repository).unwrap();
+        trust.vouch_for(&repository, &config()).unwrap();
         set("filter.My.Case.smudge", "tac");
         assert!(refusal().contains("filter.My.Case.smudge"));
     }

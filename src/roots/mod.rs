@@ -16,16 +16,17 @@ use serde::{Deserialize, Serialize};
 
 pub use self::import::{Imported, PLUGIN_FILE};
 pub use self::name::RootName;
-use crate::error::{Code, Result};
-use crate::git::{Repository, Trust};
+use crate::error::{Code, Error, Result};
+use crate::git::{GitConfig, Repository, Trust};
 use crate::state::{StateFolder, Store};
 
 /// The folder in the tree that holds the roots.
 pub const FOLDER: &str = "roots";
 /// Where a repository keeps its leases. Unlisted, so that a glob does not walk each one twice.
-const LEASE_POOL: &str = ".dsh/worktrees";
+pub const LEASE_POOL: &str = ".dsh/worktrees";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Root {
     pub name: RootName,
     /// Absolute, and without symlinks when it was added.
@@ -70,6 +71,7 @@ pub struct Added {
     pub refused_links: Vec<PathBuf>,
     /// Tracked symlinks that read differently through the mount.
     pub redirected_links: Vec<PathBuf>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -100,14 +102,18 @@ pub struct Roots {
     boundary: Arc<Boundary>,
     changes: Changes,
     trust: Arc<Trust>,
+    followers: Mutex<Vec<Follower>>,
 }
+
+/// Hears of each change, with the names that came or went.
+type Follower = Box<dyn Fn(&[RootName]) + Send>;
 
 impl Root {
     fn tree_path(&self) -> PathBuf {
         Path::new(FOLDER).join(self.name.as_str())
     }
 
-    fn view_settings(&self) -> ViewSettings {
+    pub fn view_settings(&self) -> ViewSettings {
         let Self { read_only, follow_links, .. } = *self;
         ViewSettings { at: self.tree_path(), read_only, follow_links, unlisted: Some(LEASE_POOL) }
     }
@@ -120,22 +126,26 @@ fn open_store(state: &StateFolder) -> Store<Stored> {
 fn load(store: &Store<Stored>) -> Result<Vec<Root>> {
     let roots = store.load()?.roots;
     let (mut names, mut paths) = (HashSet::new(), HashSet::new());
-    let is_plain = |path: &Path| path.is_absolute() && path.iter().all(|part| part != "..");
-    match roots.iter().find(|root| {
-        !(is_plain(&root.path) && names.insert(&root.name) && paths.insert(&root.path))
-    }) {
-        Some(root) => Err(store
-            .damaged(format!("the root {} is repeated, or its path is not absolute", root.name))),
-        None => Ok(roots),
+    for Root { name, path, .. } in &roots {
+        if !path.is_absolute() || path.iter().any(|part| part == "..") {
+            return Err(
+                store.damaged(format!("the path of {name} is not absolute, or holds \"..\""))
+            );
+        } else if !(names.insert(name) && paths.insert(path)) {
+            return Err(store.damaged(format!("the name or the path of {name} is there twice")));
+        }
     }
+    Ok(roots)
+}
+
+fn unknown(name: &str) -> Error {
+    Code::NotFound
+        .because(format!("there is no root named {name:?}"))
+        .hint("Run `dsh-vfs root list`.")
 }
 
 fn position(roots: &[Root], name: &str) -> Result<usize> {
-    roots.iter().position(|root| root.name.as_str() == name).ok_or_else(|| {
-        Code::NotFound
-            .because(format!("there is no root named {name:?}"))
-            .hint("Run `dsh-vfs root list`.")
-    })
+    roots.iter().position(|root| root.name.as_str() == name).ok_or_else(|| unknown(name))
 }
 
 fn unused_name(roots: &[Root], wish: String) -> Result<RootName> {
@@ -177,8 +187,14 @@ impl Roots {
     ) -> Result<Self> {
         let store = open_store(state);
         let stored = load(&store)?;
-        let roots =
-            Self { store: Mutex::new(store), live: RwLock::default(), boundary, changes, trust };
+        let roots = Self {
+            store: Mutex::new(store),
+            live: RwLock::default(),
+            boundary,
+            changes,
+            trust,
+            followers: Mutex::default(),
+        };
         roots.go_live(stored);
         Ok(roots)
     }
@@ -242,9 +258,28 @@ impl Roots {
         self.change(|roots| Ok(roots.remove(position(roots, name)?)))
     }
 
+    pub fn on_change(&self, follower: impl Fn(&[RootName]) + Send + 'static) {
+        self.followers.lock().push(Box::new(follower));
+    }
+
+    pub fn named(&self, name: &str) -> Result<Root> {
+        self.find(name).map(|live| live.root)
+    }
+
+    pub fn at(&self, path: &Path) -> Option<Root> {
+        self.around(path).filter(|root| root.path == path)
+    }
+
+    /// The innermost root that holds a real path.
+    pub fn around(&self, path: &Path) -> Option<Root> {
+        let live = self.live.read();
+        let around = live.iter().map(|live| &live.root).filter(|root| path.starts_with(&root.path));
+        around.max_by_key(|root| root.path.as_os_str().len()).cloned()
+    }
+
     fn find(&self, name: &str) -> Result<Live> {
         let live = self.live.read().iter().find(|live| live.root.name.as_str() == name).cloned();
-        live.ok_or_else(|| Code::NotFound.because(format!("there is no root named {name:?}")))
+        live.ok_or_else(|| unknown(name))
     }
 
     /// The real path of a would-be root.
@@ -254,7 +289,29 @@ impl Roots {
         if !given.is_absolute() {
             return Err(invalid("the path is not absolute"));
         }
-        let path = self.boundary.resolve(given).map_err(|cause| invalid(&cause.to_string()))?;
+        // Even if a link has taken its place.
+        if self.at(given).is_some() {
+            return Ok(given.to_owned());
+        }
+        let is_writable = |path: &Path| self.around(path).is_some_and(|root| !root.read_only);
+        let mut planted = None;
+        let note_link = |step: &Path| {
+            if step.parent().is_some_and(is_writable)
+                && !self.boundary.hides(step)
+                && step.is_symlink()
+            {
+                planted = Some(step.to_owned());
+            }
+        };
+        let path =
+            self.boundary.trace(given, note_link).map_err(|cause| invalid(&cause.to_string()))?;
+        if let Some(link) = planted.filter(|_| !is_writable(&path) && self.at(&path).is_none()) {
+            let refusal = invalid(&format!(
+                "it leads through {}, a link that an agent can change",
+                link.display()
+            ));
+            return Err(refusal.hint(format!("If you mean {}, give that path.", path.display())));
+        }
         if self.boundary.hides(&path) {
             let refusal = invalid("it is inside the mount or the state folder");
             return Err(
@@ -288,16 +345,16 @@ impl Roots {
             listed: self.describe(live),
             refused_links: Vec::new(),
             redirected_links: Vec::new(),
+            warnings: Vec::new(),
         };
         let Ok(repository) = Repository::discover(&live.root.path) else { return added };
-        let links = self
-            .trust
-            .vouch_for(&repository)
-            .and_then(|()| self.trust.check_commands(&repository))
-            .and_then(|()| repository.tracked_links())
-            .inspect_err(
-                |error| tracing::warn!(%error, "cannot examine the new root's repository"),
-            );
+        let vouched = GitConfig::load(&repository)
+            .and_then(|config| self.trust.vouch_for(&repository, &config));
+        let links = repository.tracked_links();
+        let failures = [vouched.err(), links.as_ref().err().cloned()].into_iter().flatten();
+        added.warnings.extend(
+            failures.map(|error| format!("its repository was not fully examined: {error}")),
+        );
         for link in links.unwrap_or_default() {
             let (Ok(name), Ok(target)) = (link.strip_prefix(&live.root.path), link.read_link())
             else {
@@ -318,12 +375,16 @@ impl Roots {
         let mut stored = Stored { roots: load(&store)? };
         let outcome = edit(&mut stored.roots)?;
         store.save(&stored)?;
-        self.go_live(stored.roots).iter().for_each(|path| self.changes.report_and_wait(path));
+        let changed = self.go_live(stored.roots);
+        changed
+            .iter()
+            .for_each(|name| self.changes.report_and_wait(&Path::new(FOLDER).join(name.as_str())));
+        self.followers.lock().iter().for_each(|follower| follower(&changed));
         Ok(outcome)
     }
 
-    /// Makes the views match `roots`, and returns the places in the tree that have changed.
-    fn go_live(&self, roots: Vec<Root>) -> Vec<PathBuf> {
+    /// Makes the views match `roots`, and returns the names that came or went.
+    fn go_live(&self, roots: Vec<Root>) -> Vec<RootName> {
         let mut live = self.live.write();
         let mut before: HashMap<_, _> =
             live.drain(..).map(|old| (old.root.path.clone(), old)).collect();
@@ -334,12 +395,12 @@ impl Roots {
                 Some(old) => {
                     self.boundary.update_view(&old.view, root.view_settings());
                     if old.root.name != root.name {
-                        changed.extend([old.root.tree_path(), root.tree_path()]);
+                        changed.extend([old.root.name, root.name.clone()]);
                     }
                     old.view
                 }
                 None => {
-                    changed.push(root.tree_path());
+                    changed.push(root.name.clone());
                     self.boundary.open_view(root.path.clone(), root.view_settings())
                 }
             };
@@ -347,7 +408,7 @@ impl Roots {
         }
         for gone in before.into_values() {
             self.boundary.close_view(&gone.view);
-            changed.push(gone.root.tree_path());
+            changed.push(gone.root.name);
         }
         changed
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use dsh_vfs_mount::{Admission, Change, Entry, Errno, Error, Kind, Provider, Result};
 
 use super::{Roots, Status};
+use crate::checkout;
 
 fn users_only() -> Error {
     Error::refused(
@@ -17,12 +18,14 @@ fn users_only() -> Error {
 
 impl Provider for Roots {
     fn lookup(&self, path: &Path) -> Result<Entry> {
-        if path.as_os_str().is_empty() {
-            return Ok(Entry::Folder);
+        let mut names = path.iter();
+        let Some(name) = names.next() else { return Ok(Entry::Folder) };
+        let view = name.to_str().and_then(|name| self.find(name).ok()).ok_or(Errno::NOENT)?.view;
+        match names.as_path() {
+            rest if !rest.as_os_str().is_empty() => checkout::graft(&self.boundary, &view, rest),
+            _ if self.is_present(&view) => Ok(Entry::Mirror(view)),
+            _ => Err(Errno::NOENT.into()),
         }
-        let live = path.to_str().and_then(|name| self.find(name).ok());
-        let present = live.filter(|live| self.is_present(&live.view));
-        Ok(Entry::Mirror(present.ok_or(Errno::NOENT)?.view))
     }
 
     fn list(&self, _: &Path) -> Result<Vec<OsString>> {
@@ -30,8 +33,8 @@ impl Provider for Roots {
         Ok(present.map(|listed| listed.root.name.as_str().into()).collect())
     }
 
-    fn admit(&self, _: &Path, _: Kind) -> Result<Admission> {
-        Err(users_only())
+    fn admit(&self, path: &Path, _: Kind) -> Result<Admission> {
+        Err(if path.iter().count() > 1 { checkout::git_file_is_ours() } else { users_only() })
     }
 
     fn apply(&self, _: &Path, _: Change<'_>) -> Result<()> {

@@ -1,6 +1,12 @@
 //! `config.yaml`: the settings that users edit. We never write it.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::{Component, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 use super::{StateFolder, read_text};
 use crate::error::{Code, Result};
@@ -13,11 +19,73 @@ pub struct Config {
     version: u64,
     /// Lets the kernel read and write backing files itself, where it allows that.
     pub passthrough: bool,
+    pub worktrees: WorktreeSettings,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorktreeSettings {
+    /// Zero turns the periodic sweep off.
+    #[serde(with = "humantime_serde")]
+    pub sweep_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub sweep_max_age: Duration,
+    /// The most checkouts that are kept ready for each repository.
+    pub spares: usize,
+    /// The largest checkout, and the largest dependency folder, that is kept ready.
+    pub spare_max_size: ByteSize,
+    #[serde(deserialize_with = "over_the_defaults")]
+    pub dependencies: BTreeMap<PathBuf, Sharing>,
+}
+
+/// How a lease gets one of the parent's dependency folders.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sharing {
+    #[serde(alias = "copy")]
+    Clone,
+    #[serde(alias = "symlink")]
+    Link,
+    None,
+}
+
+impl Default for WorktreeSettings {
+    fn default() -> Self {
+        Self {
+            sweep_interval: Duration::from_secs(3600),
+            sweep_max_age: Duration::from_secs(24 * 3600),
+            spares: 2,
+            spare_max_size: ByteSize::gib(4),
+            dependencies: ["node_modules", ".venv", "vendor"]
+                .map(|name| (name.into(), Sharing::Clone))
+                .into(),
+        }
+    }
+}
+
+fn over_the_defaults<'de, D: Deserializer<'de>>(
+    input: D,
+) -> std::result::Result<BTreeMap<PathBuf, Sharing>, D::Error> {
+    let mut all = WorktreeSettings::default().dependencies;
+    for (given, sharing) in BTreeMap::<PathBuf, Sharing>::deserialize(input)? {
+        let folder: PathBuf =
+            given.components().filter(|part| *part != Component::CurDir).collect();
+        let is_plain = folder.components().all(
+            |part| matches!(part, Component::Normal(name) if name != ".git" && name != ".dsh"),
+        );
+        if !is_plain || folder.as_os_str().is_empty() {
+            return Err(D::Error::custom(format!(
+                "{given:?} is not a dependency folder inside the repository"
+            )));
+        }
+        all.insert(folder, sharing);
+    }
+    Ok(all)
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { version: VERSION, passthrough: true }
+        Self { version: VERSION, passthrough: true, worktrees: WorktreeSettings::default() }
     }
 }
 
@@ -34,7 +102,9 @@ impl Config {
             serde_yaml::from_str(&text).map_err(|e| invalid(e.to_string()))?;
         match config.unwrap_or_default() {
             config if config.version == VERSION => Ok(config),
-            Self { version, .. } => Err(invalid(format!("version {version} is not {VERSION}"))),
+            Self { version, .. } => Err(invalid(format!(
+                "it has version {version}, and this dsh-vfs reads version {VERSION}"
+            ))),
         }
     }
 }

@@ -47,13 +47,20 @@ pub struct Store<T> {
     content: PhantomData<fn() -> T>,
 }
 
-impl<T: Serialize + DeserializeOwned + Default> Store<T> {
+impl<T: Serialize + DeserializeOwned> Store<T> {
     pub fn new(path: PathBuf, version: u64) -> Self {
         Self { path, version, content: PhantomData }
     }
 
-    pub fn load(&self) -> Result<T> {
-        let Some(text) = read_text(&self.path)? else { return Ok(T::default()) };
+    pub fn load(&self) -> Result<T>
+    where
+        T: Default,
+    {
+        self.load_if_present().map(Option::unwrap_or_default)
+    }
+
+    pub fn load_if_present(&self) -> Result<Option<T>> {
+        let Some(text) = read_text(&self.path)? else { return Ok(None) };
         let Version { version } =
             serde_json::from_str(&text).map_err(|cause| self.damaged(cause))?;
         if version != self.version {
@@ -68,7 +75,7 @@ impl<T: Serialize + DeserializeOwned + Default> Store<T> {
         }
         let stored: Versioned<T> =
             serde_json::from_str(&text).map_err(|cause| self.damaged(cause))?;
-        Ok(stored.content)
+        Ok(Some(stored.content))
     }
 
     pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {

@@ -6,6 +6,7 @@
 
 mod contenders;
 mod lag;
+mod leases;
 mod report;
 mod work;
 
@@ -79,7 +80,7 @@ fn main() {
 
     let mut results = Results::default();
     for round in 1..=arguments.rounds {
-        for contender in Contender::available() {
+        for contender in Contender::available().filter(|_| !rows.is_empty() || is_chosen("lag")) {
             eprintln!("round {round}: {}", contender.name());
             let start = Instant::now();
             let mounted = Mounted::new(contender, &backing, scratch.path());
@@ -102,5 +103,8 @@ fn main() {
             }
         }
     }
-    println!("{files} files, medians of {} fresh mounts\n\n{results}", arguments.rounds);
+    println!("{files} files, medians of {} rounds\n\n{results}", arguments.rounds);
+    if is_chosen("leases") {
+        leases::compare(&backing, scratch.path(), arguments.rounds);
+    }
 }

@@ -16,7 +16,7 @@ pub struct Results {
     pub lags: Vec<Duration>,
 }
 
-fn median<T: Ord + Copy>(samples: impl IntoIterator<Item = T>) -> Option<T> {
+pub fn median<T: Ord + Copy>(samples: impl IntoIterator<Item = T>) -> Option<T> {
     let mut samples: Vec<T> = samples.into_iter().collect();
     samples.sort();
     samples.get(samples.len() / 2).copied()
@@ -43,6 +43,9 @@ impl Results {
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
         let names: Vec<_> = Contender::available().map(Contender::name).collect();
         writeln!(f, "| ms | {} | dsh-vfs ÷ native | best peer ÷ dsh-vfs |", names.join(" | "))?;
         writeln!(f, "|---|{}", "--:|".repeat(names.len() + 2))?;

@@ -5,6 +5,7 @@
 mod roots;
 #[path = "../support/mod.rs"]
 mod support;
+mod worktrees;
 
 use std::path::Path;
 

@@ -125,3 +125,16 @@ fn a_root_that_raises_no_events_is_never_cached() {
     assert_eq!(world.cli(["root", "list", "--json"]).json()[0]["status"], "missing");
     world.sh(&world.mount, "grep -r Roots .").ok();
 }
+
+#[test]
+fn a_root_that_hangs_counts_as_missing_until_it_answers() {
+    let (world, ..) = World::with_root();
+    let (_session, state) = Foreign::mount(&world.folder("remote"));
+    let (m, _) = world.add_root("remote", &[]);
+    let hang = state.lock();
+    assert!(read(world.mount.join("AGENTS.md")).contains("(missing now)"));
+    assert_eq!(names(world.mount.join("roots")), ["app"]);
+    world.cli(["root", "rename", "app", "other"]).ok();
+    drop(hang);
+    eventually(|| m.join("first").exists());
+}

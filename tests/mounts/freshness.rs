@@ -271,3 +271,69 @@ fn nothing_stays_stale_when_the_event_queue_overflows() {
     eventually(|| names(m.join("quiet")) == ["a", "new"]);
     assert!(read(world.state.join("daemon.log")).contains("overflowed"));
 }
+
+#[test]
+fn a_change_by_path_never_hits_the_file_that_had_the_name() {
+    let (_world, m, b) = World::with_root();
+    for round in 0..300 {
+        write(m.join("log"), "old");
+        let _held = File::open(m.join("log")).unwrap();
+        fs::rename(b.join("log"), b.join("log.1")).unwrap();
+        write(b.join("log"), "new");
+        thread::sleep(std::time::Duration::from_micros(round % 20 * 60));
+        nix::unistd::truncate(&m.join("log"), 1).unwrap();
+        assert_eq!([read(b.join("log.1")), read(b.join("log"))], ["old", "n"]);
+    }
+}
+
+#[test]
+fn a_folder_that_is_swapped_outside_always_opens_and_never_lists_as_empty() {
+    let (world, m, b) = World::with_root();
+    world.sh(&b, "mkdir live next; touch live/kept next/kept").ok();
+    for round in 0..1000 {
+        let name = round.to_string();
+        write(b.join("next").join(&name), "");
+        write(b.join("next/kept"), &name);
+        let (cwd, exchange) = (rustix::fs::CWD, rustix::fs::RenameFlags::EXCHANGE);
+        rustix::fs::renameat_with(cwd, b.join("next"), cwd, b.join("live"), exchange).unwrap();
+        thread::sleep(std::time::Duration::from_micros(round % 20 * 60));
+        match round % 3 {
+            0 => assert_eq!(read(m.join("live").join(&name)), ""),
+            1 => assert_eq!(read(m.join("live/kept")), name),
+            _ => assert!(names(m.join("live")).contains(&"kept".to_owned())),
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_is_moved_out_of_sight_gives_an_error_and_not_an_empty_listing() {
+    let (world, m, _) = World::with_root();
+    world
+        .sh(&m, "mkdir a; touch a/file; cd a; mv ~/app/a ~/away; sleep 0.1; ls")
+        .refused("Stale file handle");
+}
+
+#[test]
+fn a_file_stays_current_when_one_of_its_names_goes() {
+    let (world, m, _) = World::with_root();
+    let script = "mkdir d; printf 1 > a; stat a > /dev/null; ln a d/b; mv ~/app/d ~/away; printf 123 > ~/app/a; stat -c '%s %h' a";
+    assert_eq!(world.sh(&m, script).ok(), "3 2\n");
+}
+
+#[test]
+fn an_open_sees_writes_to_a_mapping_whose_file_was_closed() {
+    let (world, m, _) = World::with_root();
+    write(m.join("a"), "a");
+    let script = "
+import ctypes, os, sys, time
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
+fd = os.open(sys.argv[1], os.O_RDWR)
+page = libc.mmap(None, 1, 3, 1, fd, 0)
+os.close(fd)
+for letter in b'bc':
+    ctypes.memset(page, letter, 1)
+    time.sleep(2.2)
+    print(open(sys.argv[1]).read())";
+    assert_eq!(world.python(script, &[&m.join("a")]).ok(), "b\nc\n");
+}

@@ -16,3 +16,4 @@ mod saves;
 mod support;
 mod tools;
 mod trust;
+mod worktrees;

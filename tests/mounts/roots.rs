@@ -122,6 +122,10 @@ fn a_damaged_file_is_reported_and_never_overwritten() {
         (r#"{"version": 2, "roots": []}"#, "format version 2"),
         (r#"{"version": 1, "roots": [{"name": "..", "path": "/a"}]}"#, "cannot be the name"),
         (r#"{"version": 1, "roots": [{"name": "a", "path": "a"}]}"#, "not absolute"),
+        (
+            r#"{"version": 1, "roots": [{"name": "a", "path": "/a", "read-only": true}]}"#,
+            "unknown field `read-only`",
+        ),
     ] {
         write(&file, content);
         world.cli(["mount", "--root", "app"]).refused(cause);
@@ -181,6 +185,8 @@ fn the_lease_pool_opens_but_is_not_listed() {
     world.folder("app/worktrees");
     assert_eq!(world.sh(&m, "find . | sort").ok(), ".\n./.dsh\n./worktrees\n");
     assert_eq!(read(m.join(".dsh/worktrees/one/a")), "text");
+    assert_eq!(errno(fs::remove_dir(m.join(".dsh"))), Some(Errno::NOTEMPTY));
+    assert!(world.errors().contains("which is not listed"));
 }
 
 // https://github.com/strukto-ai/mirage/issues/83

@@ -96,6 +96,7 @@ impl Served {
                 Boundary::new(&world.folder("dsh-vfs"), &world.folder("private")).unwrap(),
             ),
             provider: notes.clone(),
+            graft_of: |_| None,
             changes: Changes::default(),
             on_refusal: Arc::new(move |refusal| {
                 listener.refusals.lock().push(refusal.path.clone())

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::support::{World, errno, names, read, write};
 
 /// Calls the API as any program could, and returns the status code.
-fn call(world: &World, request: &str, proof: &str, body: &serde_json::Value) -> String {
+pub fn call(world: &World, request: &str, proof: &str, body: &serde_json::Value) -> String {
     let mut socket = UnixStream::connect(world.state.join("control.sock")).unwrap();
     let (body, mut answer) = (body.to_string(), String::new());
     let head = format!(
@@ -213,4 +213,31 @@ fn root_add_names_tracked_links_and_runs_nothing_from_the_repository() {
     );
     assert_eq!(added.json()["refused_links"], json!(["out"]));
     assert!(!world.home.join("ran").exists());
+}
+
+#[test]
+fn a_link_in_a_root_cannot_choose_the_next_root() {
+    let world = World::new();
+    let mount = "dsh-vfs mount --root app --root app/sub";
+    world.sh(&world.home, &format!("mkdir -p app/sub private; {mount}")).ok();
+    world
+        .sh(&world.mount, "cd roots/app; rmdir sub; ln -s ~/private sub; ln -s ~/private other")
+        .ok();
+    world.sh(&world.home, mount).ok();
+    world.cli(["root", "add", "app/other"]).refused("a link that an agent can change");
+    assert_eq!(names(world.mount.join("roots")), ["app"]);
+}
+
+#[test]
+fn git_stores_the_real_text_of_a_refused_or_redirected_link() {
+    let (world, m, _) = World::with_root();
+    world.add_root("docs", &["--name", "manual", "--read-only"]);
+    let script =
+        "git init -q; ln -s /dev/null a; ln -s ../docs/x b; ln -s ../nowhere c; ln -s ~/docs d
+        git add -A; for link in a b c d; do git show :$link; echo; done";
+    assert_eq!(
+        world.sh(&m, script).ok(),
+        format!("/dev/null\n../docs/x\n../nowhere\n{}/docs\n", world.home.display())
+    );
+    world.sh(&m, "ln -s ../manual/x decoy; git add decoy || exit 1").refused("Permission denied");
 }

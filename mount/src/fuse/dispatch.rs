@@ -1,11 +1,12 @@
 //! Decides where a request runs, and is the single exit for its failure.
 
+use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use fuser::{ReplyEmpty, RequestId};
+use fuser::{ReplyEmpty, ReplyEntry, RequestId};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::sync::oneshot;
@@ -15,7 +16,7 @@ use super::replies::Reply;
 use crate::backend::{Backend, FileRef, NodeId};
 use crate::mirror::{Lock, Mirror};
 use crate::tree::Tree;
-use crate::{Refusal, Result};
+use crate::{Graft, Refusal, Result};
 
 /// Nothing tells us of a lock released outside the mount, so a waiter tries again this often.
 const LOCK_PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
@@ -46,6 +47,20 @@ impl Server {
             true => self.serve_here(node, reply, work),
             false => self.serve_aside(node, reply, work),
         }
+    }
+
+    /// Serves a request that came to `nodes` by a path.
+    pub(super) fn serve_path<R: Reply, const N: usize>(
+        self: &Arc<Self>,
+        caller: u32,
+        nodes: [NodeId; N],
+        reply: R,
+        work: impl FnOnce(&dyn Backend, &mut R) -> Result<R::Answer> + Send + 'static,
+    ) {
+        let mirror = self.mirror.clone();
+        self.serve(nodes[0], reply, move |side, reply| {
+            mirror.for_last_step(caller, &nodes, || work(side, reply))
+        });
     }
 
     pub(super) fn serve_aside<R: Reply>(
@@ -87,6 +102,33 @@ impl Server {
                 reply.fail(fuser::Errno::from_i32(error.errno().raw_os_error()));
             }
         }
+    }
+
+    pub(super) fn look_up(
+        self: &Arc<Self>,
+        parent: NodeId,
+        name: OsString,
+        caller: u32,
+        reply: ReplyEntry,
+    ) {
+        let graft = (self.mirror.graft_of)(&name).filter(|_| !parent.is_virtual());
+        let mirror = self.mirror.clone();
+        if graft.is_none() || parent.is_local() && mirror.graft_path(parent, &name).is_none() {
+            return self.serve(parent, reply, move |side, _| {
+                mirror.for_path(caller, &[parent], || side.lookup(parent, &name))
+            });
+        }
+        let tree = self.tree.clone();
+        self.serve_aside(parent, reply, move |side, _| {
+            match mirror.graft_path(parent, &name).map(|path| tree.enter_graft(parent, &name, path))
+            {
+                Some(Err(error))
+                    if error.errno() == Errno::NOENT && graft == Some(Graft::OverFile) => {}
+                Some(answer) => return answer,
+                None => {}
+            }
+            mirror.for_path(caller, &[parent], || side.lookup(parent, &name))
+        });
     }
 
     /// Takes a lock. A waiter holds no thread, so any number of them leave room for the unlock.

@@ -65,14 +65,33 @@ fn open_flags(flags: i32) -> OFlags {
 }
 
 impl Adapter {
-    fn make(&self, parent: INodeNo, name: &OsStr, new: NewNode, reply: ReplyEntry) {
+    fn make(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        new: NewNode,
+        reply: ReplyEntry,
+    ) {
         let (parent, name) = (node(parent), name.to_owned());
-        self.server.serve(parent, reply, move |side, _| side.make(parent, &name, &new));
+        let source = if let NewNode::HardLink(source) = new { source } else { parent };
+        self.server.serve_path(request.pid(), [parent, source], reply, move |side, _| {
+            side.make(parent, &name, &new)
+        });
     }
 
-    fn remove(&self, parent: INodeNo, name: &OsStr, kind: Kind, reply: ReplyEmpty) {
+    fn remove(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        kind: Kind,
+        reply: ReplyEmpty,
+    ) {
         let (parent, name) = (node(parent), name.to_owned());
-        self.server.serve(parent, reply, move |side, _| side.remove(parent, &name, kind));
+        self.server.serve_path(request.pid(), [parent], reply, move |side, _| {
+            side.remove(parent, &name, kind)
+        });
     }
 
     fn create_file(
@@ -85,7 +104,7 @@ impl Adapter {
         reply: ReplyCreate,
     ) {
         let (parent, name, caller) = (node(parent), name.map(OsStr::to_owned), request.pid());
-        self.server.serve(parent, reply, move |side, reply| {
+        self.server.serve_path(caller, [parent], reply, move |side, reply| {
             let register = &|fd: std::os::fd::BorrowedFd<'_>| reply.open_backing(fd);
             let opening =
                 Opening { flags: open_flags(flags), caller, drops_set_id: false, register };
@@ -97,8 +116,10 @@ impl Adapter {
         self.server.serve(node(ino), reply, move |side, _| Ok((side.xattr(node(ino), &op)?, room)));
     }
 
-    fn change_xattr(&self, ino: INodeNo, op: XattrOp, reply: ReplyEmpty) {
-        self.server.serve(node(ino), reply, move |side, _| side.xattr(node(ino), &op).map(drop));
+    fn change_xattr(&self, request: &Request, ino: INodeNo, op: XattrOp, reply: ReplyEmpty) {
+        self.server.serve_path(request.pid(), [node(ino)], reply, move |side, _| {
+            side.xattr(node(ino), &op).map(drop)
+        });
     }
 }
 
@@ -124,8 +145,7 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let (parent, name, caller) = (node(parent), name.to_owned(), request.pid());
-        self.server.serve(parent, reply, move |side, _| side.lookup(parent, &name, caller));
+        self.server.look_up(node(parent), name.to_owned(), request.pid(), reply);
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
@@ -155,7 +175,7 @@ impl Filesystem for Adapter {
 
     fn setattr(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         mode: Option<u32>,
         uid: Option<u32>,
@@ -174,20 +194,25 @@ impl Filesystem for Adapter {
     ) {
         let handle = handle.map(|handle| handle.0);
         let change = AttrChange { handle, mode, uid, gid, size, atime, mtime, drops_set_id };
-        self.server
-            .serve(node(ino), reply, move |side, _| side.change_attributes(node(ino), &change));
+        self.server.serve_path(request.pid(), [node(ino)], reply, move |side, _| {
+            side.change_attributes(node(ino), &change)
+        });
     }
 
     /// Aside, since judging a link can lead onto any filesystem.
-    fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
+    fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
+        let (mirror, caller) = (self.server.mirror.clone(), request.pid());
         self.server.serve_aside(node(ino), reply, move |side, _| {
-            Ok(side.read_link(node(ino))?.into_os_string().into_vec())
+            Ok(mirror
+                .for_path(caller, &[node(ino)], || side.read_link(node(ino)))?
+                .into_os_string()
+                .into_vec())
         });
     }
 
     fn mknod(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
@@ -196,12 +221,12 @@ impl Filesystem for Adapter {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.make(parent, name, NewNode::Special(NewMode { mode, umask }, device), reply);
+        self.make(request, parent, name, NewNode::Special(NewMode { mode, umask }, device), reply);
     }
 
     fn mkdir(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
@@ -209,36 +234,43 @@ impl Filesystem for Adapter {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.make(parent, name, NewNode::Folder(NewMode { mode, umask }), reply);
+        self.make(request, parent, name, NewNode::Folder(NewMode { mode, umask }), reply);
     }
 
     fn symlink(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         target: &Path,
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.make(parent, name, NewNode::Symlink(target.to_owned()), reply);
+        self.make(request, parent, name, NewNode::Symlink(target.to_owned()), reply);
     }
 
-    fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.make(parent, name, NewNode::HardLink(node(ino)), reply);
+    fn link(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        parent: INodeNo,
+        name: &OsStr,
+        reply: ReplyEntry,
+    ) {
+        self.make(request, parent, name, NewNode::HardLink(node(ino)), reply);
     }
 
-    fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.remove(parent, name, Kind::File, reply);
+    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.remove(request, parent, name, Kind::File, reply);
     }
 
-    fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.remove(parent, name, Kind::Folder, reply);
+    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.remove(request, parent, name, Kind::Folder, reply);
     }
 
     fn rename(
         &self,
-        _: &Request,
+        request: &Request,
         from: INodeNo,
         old: &OsStr,
         to: INodeNo,
@@ -249,9 +281,11 @@ impl Filesystem for Adapter {
     ) {
         let (from, old, to, new) = (node(from), old.to_owned(), node(to), new.to_owned());
         let flags = RenameFlags::from_bits_retain(flags.bits());
-        self.server.serve(from, reply, move |side, _| match from.is_virtual() == to.is_virtual() {
-            true => side.rename((from, &old), (to, &new), flags),
-            false => Err(Errno::XDEV.into()),
+        self.server.serve_path(request.pid(), [from, to], reply, move |side, _| {
+            match from.is_virtual() == to.is_virtual() {
+                true => side.rename((from, &old), (to, &new), flags),
+                false => Err(Errno::XDEV.into()),
+            }
         });
     }
 
@@ -264,7 +298,7 @@ impl Filesystem for Adapter {
         reply: ReplyOpen,
     ) {
         let caller = request.pid();
-        self.server.serve(node(ino), reply, move |side, reply| {
+        self.server.serve_path(caller, [node(ino)], reply, move |side, reply| {
             let register = &|fd: std::os::fd::BorrowedFd<'_>| reply.open_backing(fd);
             side.open(
                 node(ino),
@@ -418,7 +452,7 @@ impl Filesystem for Adapter {
 
     fn setxattr(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         name: &OsStr,
         value: &[u8],
@@ -426,7 +460,12 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyEmpty,
     ) {
-        self.change_xattr(ino, XattrOp::Set(name.to_owned(), value.to_vec(), flags as u32), reply);
+        self.change_xattr(
+            request,
+            ino,
+            XattrOp::Set(name.to_owned(), value.to_vec(), flags as u32),
+            reply,
+        );
     }
 
     fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
@@ -437,8 +476,8 @@ impl Filesystem for Adapter {
         self.read_xattr(ino, XattrOp::List, room, reply);
     }
 
-    fn removexattr(&self, _: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.change_xattr(ino, XattrOp::Remove(name.to_owned()), reply);
+    fn removexattr(&self, request: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.change_xattr(request, ino, XattrOp::Remove(name.to_owned()), reply);
     }
 
     fn getlk(

@@ -17,6 +17,7 @@ use super::Mirror;
 use super::backing::{Stat, path_of, reopen};
 use super::io::drop_set_id;
 use super::lookup::ttl;
+use super::retries::caller;
 use crate::backend::{AttrChange, FileRef, NodeId, Told, XattrOp};
 use crate::{Error, LinkVerdict, Result};
 
@@ -59,7 +60,7 @@ impl Mirror {
             change.handle.map(|handle| self.handle(FileRef { node: id, handle })).transpose()?;
         let found = match &handle {
             Some(handle) => handle.found()?,
-            None => self.reach(id)?,
+            None => self.reach(id, change.size.is_none())?,
         };
         if handle.is_none() {
             self.check_write(&found.place)?;
@@ -90,7 +91,7 @@ impl Mirror {
     }
 
     pub(super) fn run_xattr(&self, id: NodeId, op: &XattrOp) -> Result<Vec<u8>> {
-        let found = self.reach(id)?;
+        let found = self.reach(id, true)?;
         let path = path_of(&found.fd);
         let mut answer = Vec::new();
         match op {
@@ -121,12 +122,13 @@ impl Mirror {
         let (view, link) = (&found.place.view, &found.place.path);
         match self.boundary.judge_link(view, link, &target) {
             LinkVerdict::Unchanged => Ok(target),
+            _ if self.boundary.may_see_link_as_it_is(caller(), view, link, &target) => Ok(target),
             LinkVerdict::Redirected(other) => Ok(other),
             LinkVerdict::Refused => Err(Error::refused(
                 Errno::ACCESS,
                 format!("this link leads to {target:?}, outside every root"),
                 "Ask the user to add that folder as a root, or to run \
-                 `dsh-vfs root set NAME --follow-links`.",
+                 `dsh-vfs root set` on this root with `--follow-links`.",
             )
             .at(&view.tree_path(link))),
         }

@@ -23,7 +23,7 @@ const MAX_PATH_BYTES: usize = 4095;
 /// Opens an absolute path of any length, and fails on a symlink anywhere but at the end of an
 /// `O_PATH`. No descriptor of a root is kept, so a replaced root is seen at once and its disk can
 /// be unmounted.
-pub(crate) fn open_real(path: &Path, flags: OFlags) -> Result<OwnedFd> {
+pub fn open_real(path: &Path, flags: OFlags) -> Result<OwnedFd> {
     open_from(CWD, path.as_os_str().as_bytes(), flags)
 }
 

@@ -14,7 +14,7 @@ use rustix::process::{Resource, getrlimit};
 use super::backing::{Stat, reopen, with_umask};
 use super::io::drop_set_id;
 use super::nodes::Pages;
-use super::{Found, Mirror, Place, means_replaced};
+use super::{Found, Mirror, Place, is_stale, means_replaced};
 use crate::backend::{Backend, FileRef, NewMode, NodeId, Opened, Opening, Told};
 use crate::{Error, Result};
 
@@ -34,6 +34,7 @@ pub(super) struct Handle {
     pub fd: OwnedFd,
     /// Where it was opened.
     pub place: Place,
+    pub opener: u32,
     pub is_writable: bool,
     /// Reads are served from the kernel's page cache.
     pub is_cached: AtomicBool,
@@ -103,62 +104,19 @@ impl Mirror {
 
     fn find_to_open(&self, id: NodeId, opening: &Opening<'_>) -> Result<Found> {
         let flags = backing_flags(opening);
-        let retry = self.retries.take(opening.caller);
-        let mut found = self.find(id, flags);
-        // Afterwards, since the watcher may move the node at any moment.
-        if found.is_ok() && retry.is_none() {
-            found = self.check_names(id).and(found);
-        }
-        let Err(error) = &found else { return found };
-        if error.errno() != Errno::STALE {
-            return found;
-        }
-        let Some(retry) = retry else {
-            self.retries.expect(opening.caller);
-            return found;
-        };
+        let found = self.find(id, flags);
+        let retry = self.retries.vouches_for(id).then(|| self.retries.take()).flatten();
+        let (Some(retry), true) = (retry, is_stale(&found)) else { return found };
         // With no lookup in between, the caller came through `/proc/self/fd` to a nameless file.
         let held = match retry.held.filter(|(node, _)| *node == id) {
             Some((_, held)) => held,
-            None => self.reach(id)?,
+            None => self.any_handle(id).ok_or(Errno::STALE)?.found()?,
         };
         if opening.is_writable() {
             self.check_write(&held.place)?;
         }
         let fd = reopen(&held.fd, flags)?;
         Ok(Found { stat: Stat::of(&fd)?, fd, place: held.place })
-    }
-
-    /// The kernel does not say which of a file's names is being opened, so all must still hold.
-    fn check_names(&self, id: NodeId) -> Result<()> {
-        let nodes = self.nodes.lock();
-        if nodes.is_suspect(id) {
-            return Err(Errno::STALE.into());
-        }
-        let node = nodes.get(id)?;
-        if node.names.len() < 2 {
-            return Ok(());
-        }
-        let identity = node.identity;
-        let places: Vec<_> = node
-            .names
-            .iter()
-            .map(|name| (name.clone(), nodes.place_by(node, Some(name))))
-            .collect();
-        drop(nodes);
-        let mut verdict = Ok(());
-        for (name, place) in places {
-            let found = place.and_then(|place| self.open_checked(place, identity, OFlags::PATH));
-            if found.is_err_and(|error| error.errno() == Errno::STALE) {
-                let mut nodes = self.nodes.lock();
-                // Where the kernel may still cache the name, it stays until the watcher drops it.
-                if nodes.watched_epoch(name.parent).is_none() {
-                    nodes.drop_name(id, name.parent, &name.text);
-                }
-                verdict = Err(Errno::STALE.into());
-            }
-        }
-        verdict
     }
 
     pub(super) fn create_file(
@@ -226,6 +184,7 @@ impl Mirror {
             id: self.handles.opened.fetch_add(1, Ordering::Relaxed) + 1,
             fd,
             place,
+            opener: opening.caller,
             is_writable: opening.is_writable(),
             is_cached: AtomicBool::new(false),
             has_flock: AtomicBool::new(false),
@@ -233,16 +192,19 @@ impl Mirror {
 
         let mut nodes = self.nodes.lock();
         let node = nodes.get_mut(id)?;
+        let is_settled = is_settled && !node.may_be_mapped;
         let has_changed = node.last != stat.summary();
         node.observe(&stat);
         node.has_arrived = true;
         let open = node.open.get_or_insert_default();
         let is_alone = open.handles.is_empty();
+        let has_writer = open.handles.iter().any(|other| other.is_writable);
         open.handles.push(handle.clone());
         if is_alone && id.is_local() && (!is_settled || stat.size() >= BULK_FILE_BYTES) {
             open.passthrough = self.pass_through(&handle, opening);
         }
         let passthrough = open.passthrough.clone();
+        node.may_be_mapped |= passthrough.is_some() && opening.flags.contains(OFlags::RDWR);
         let (before, may_cache) = (node.pages, is_settled && passthrough.is_none());
         let after = match before {
             Pages::Current if may_cache => Pages::Current,
@@ -253,7 +215,7 @@ impl Mirror {
         drop(nodes);
 
         if !is_new && (has_changed || !is_settled) {
-            self.refresh_size(id, &handle, stat.size(), is_alone);
+            self.refresh_size(id, &handle, stat.size(), has_writer);
         }
         let keeps_pages = after == Pages::Current
             || after == Pages::Filling && self.fill_pages(id, &handle, stat.size(), before);
@@ -284,9 +246,9 @@ impl Mirror {
 
     /// Makes the kernel ask for attributes again. `sendfile`, `mmap` and `copy_file_range` stop at
     /// the cached size without asking, so storing the last byte raises that at once.
-    fn refresh_size(&self, id: NodeId, handle: &Handle, size: u64, is_alone: bool) {
-        // Another open file could hold that page, and be waiting for this thread.
-        if is_alone
+    fn refresh_size(&self, id: NodeId, handle: &Handle, size: u64, has_writer: bool) {
+        // A writer may have mapped that page, and changed that byte.
+        if !has_writer
             && id.is_local()
             && size > 0
             && let Ok(last) = handle.read(size - 1, 1)

@@ -11,11 +11,11 @@ use foldhash::HashMap;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use parking_lot::Mutex;
-use rustix::fs::{FlockOperation, OFlags};
+use rustix::fs::{FlockOperation, Mode, OFlags};
 use tokio::sync::Notify;
 
 use super::Mirror;
-use super::backing::reopen;
+use super::backing::{Stat, reopen};
 use super::files::Handle;
 use crate::Result;
 use crate::backend::{FileRef, NodeId};
@@ -156,7 +156,10 @@ impl Mirror {
             return Ok(fd);
         }
         // The owner may later want a write lock through another of its open files.
-        let may_write = self.check_write(&handle.place).is_ok();
+        // But a program cannot be run while anyone has it open for writing.
+        let is_program = Stat::of(&handle.fd)?.mode().contains(Mode::XUSR);
+        let may_write =
+            (handle.is_writable || !is_program) && self.check_write(&handle.place).is_ok();
         let own_mode = if handle.is_writable { OFlags::WRONLY } else { OFlags::RDONLY };
         let both = may_write.then(|| reopen(&handle.fd, OFlags::RDWR).ok()).flatten();
         let own = || reopen(&handle.fd, own_mode).ok();

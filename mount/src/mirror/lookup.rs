@@ -2,16 +2,21 @@
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fuser::FileType;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::backing::{Stat, open_child, open_real, read_names};
-use super::{Found, Mirror, Place};
+use super::{Found, Mirror, Place, is_stale};
 use crate::backend::{NodeId, Page, Told, WATCHED};
-use crate::{Result, View, listing};
+use crate::{Graft, Result, View, listing};
+
+/// In milliseconds.
+const WAITS_FOR_THE_WATCHER: usize = 30;
 
 /// A folder in which names are being examined.
 pub(super) struct Parent {
@@ -52,23 +57,34 @@ impl Mirror {
             return Err(Errno::NOENT.into());
         }
         let (id, told) = self.enter_folder(view, fd.as_fd(), stat);
-        let mut nodes = self.nodes.lock();
-        nodes.attach(parent, name, id);
-        if let Some(folder) = nodes.folder_mut(id) {
-            folder.is_top = true;
-        }
+        self.nodes.lock().make_top(id, parent, name);
         Ok(told)
     }
 
-    pub(super) fn look_up(&self, parent: NodeId, name: &OsStr, caller: u32) -> Result<Told> {
-        let parent = self.parent(parent)?;
-        let found = match self.retries.is_retrying(caller) {
-            true => self.enter_and_hold(&parent, name, caller),
+    /// The path in the tree under which to ask the provider about a name, if it is a graft.
+    pub fn graft_path(&self, parent: NodeId, name: &OsStr) -> Option<PathBuf> {
+        let graft = (self.graft_of)(name)?;
+        let parent = self.parent(parent).ok()?;
+        let applies = match parent.stat(name) {
+            Ok(stat) => graft == Graft::OverFile && stat.kind() == FileType::RegularFile,
+            Err(errno) => graft == Graft::WhereMissing && errno == Errno::NOENT,
+        };
+        applies.then(|| parent.place.view.tree_path(&parent.place.path.join(name)))
+    }
+
+    pub(super) fn look_up(&self, parent: NodeId, name: &OsStr) -> Result<Told> {
+        let parent = match self.parent(parent) {
+            stale if is_stale(&stale) && self.is_missing_in_successor(parent, name) => {
+                return Err(Errno::NOENT.into());
+            }
+            parent => parent?,
+        };
+        let found = match self.retries.is_retrying() {
+            true => self.enter_and_hold(&parent, name),
             false => self.enter_name(&parent, name),
         };
         match found {
             Err(error) if error.errno() == Errno::NOENT => {
-                self.retries.take(caller);
                 let mut nodes = self.nodes.lock();
                 let before = nodes.detach(parent.id, name);
                 nodes.suspect(before, Duration::ZERO);
@@ -81,20 +97,31 @@ impl Mirror {
         }
     }
 
+    /// Whether another folder has taken this one's path, and lacks the name. `ENOENT` is then right,
+    /// and unlike `ESTALE` here it lets a `mkdir` go on to the step that the kernel does retry.
+    fn is_missing_in_successor(&self, folder: NodeId, name: &OsStr) -> bool {
+        let place = self.nodes.lock().place(folder).ok();
+        let place = place.filter(|_| !self.may_be_misled(folder));
+        let successor =
+            place.and_then(|place| open_real(&place.path, OFlags::PATH | OFlags::DIRECTORY).ok());
+        successor.is_some_and(|fd| open_child(fd, name).err() == Some(Errno::NOENT))
+    }
+
     fn enter_name(&self, parent: &Parent, name: &OsStr) -> Result<Told> {
         self.check_shown(parent, name)?;
         self.enter(parent, name, parent.stat(name)?)
     }
 
     /// Keeps hold of what it finds, for the open that is about to be tried again.
-    fn enter_and_hold(&self, parent: &Parent, name: &OsStr, caller: u32) -> Result<Told> {
+    fn enter_and_hold(&self, parent: &Parent, name: &OsStr) -> Result<Told> {
         self.check_shown(parent, name)?;
         let fd = open_child(&parent.fd, name)?;
         let stat = Stat::at(&fd, OsStr::new(""), parent.id.is_local())?;
         let told = self.enter(parent, name, stat)?;
         let found = Found { fd, place: parent.place.join(name), stat };
-        self.retries.hold(caller, NodeId(told.attr.ino.0), found);
-        Ok(told)
+        self.retries.hold(NodeId(told.attr.ino.0), found);
+        // So that a later open by this thread looks again, and never gets what is held now.
+        Ok(Told { entry_ttl: Duration::ZERO, ..told })
     }
 
     fn check_shown(&self, parent: &Parent, name: &OsStr) -> Result<()> {
@@ -158,20 +185,41 @@ impl Mirror {
         (id, Told { attr, attr_ttl, entry_ttl: Duration::ZERO })
     }
 
+    /// The kernel does not try a listing again, so this waits for the watcher to say where a
+    /// folder has gone. `ENOENT` reads as the end of the listing, and suits only a removed one.
+    fn open_to_list(&self, id: NodeId) -> Result<Parent> {
+        let was_watched = self.nodes.lock().watched_epoch(id).is_some();
+        for _ in 0..if was_watched { WAITS_FOR_THE_WATCHER } else { 0 } {
+            match self.open_parent(id, OFlags::RDONLY) {
+                stale if is_stale(&stale) && self.nodes.lock().watched_epoch(id).is_some() => {}
+                stale if is_stale(&stale) => break,
+                parent => return parent,
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        match self.open_parent(id, OFlags::RDONLY) {
+            stale
+                if is_stale(&stale)
+                    && self.nodes.lock().folder(id).is_some_and(|folder| folder.is_deleted) =>
+            {
+                Err(Errno::NOENT.into())
+            }
+            parent => parent,
+        }
+    }
+
     pub(super) fn list_folder(&self, id: NodeId, offset: u64, page: &mut dyn Page) -> Result<()> {
         if offset != listing::END {
-            // `ENOENT` is what listing a removed folder gives, and the C library takes it as the end.
-            let parent =
-                self.open_parent(id, OFlags::RDONLY).map_err(|error| match error.errno() {
-                    Errno::STALE => Errno::NOENT.into(),
-                    _ => error,
-                })?;
+            let parent = self.open_to_list(id)?;
             let unlisted = parent.place.view.settings()?.unlisted;
             let describe = |name: &listing::Name| {
                 if unlisted
                     .is_some_and(|ending| parent.place.path.join(&name.text).ends_with(ending))
                 {
                     return None;
+                }
+                if self.graft_path(id, &name.text).is_some() {
+                    return Some(Told::name_only(name.kind));
                 }
                 match self.enter_name(&parent, &name.text) {
                     Ok(told) => Some(told),

@@ -20,13 +20,14 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::fs::{OFlags, RenameFlags, StatVfs};
 use rustix::io::Errno;
 
 use self::backing::Stat;
-pub(crate) use self::backing::open_real;
+pub use self::backing::open_real;
 pub(crate) use self::locks::{Lock, LockKind};
 pub(crate) use self::watcher::Watching;
 use crate::backend::{
@@ -35,17 +36,19 @@ use crate::backend::{
 };
 use crate::kernel::Kernel;
 use crate::listing::Listings;
-use crate::{Boundary, Kind, Result, View};
+use crate::process::process_of;
+use crate::{Boundary, Graft, Kind, Result, View};
 
 pub(crate) struct Mirror {
     boundary: Arc<Boundary>,
     kernel: Arc<Kernel>,
+    pub graft_of: fn(&OsStr) -> Option<Graft>,
     nodes: Mutex<nodes::Nodes>,
     volumes: volumes::Volumes,
     listings: Listings,
     watches: watcher::Watches,
     lanes: refresh::Lanes,
-    retries: retries::Retries,
+    retries: Arc<retries::Retries>,
     handles: files::HandleCounts,
     locks: locks::Locks,
 }
@@ -75,21 +78,27 @@ fn means_replaced(errno: Errno) -> bool {
     matches!(errno, Errno::NOENT | Errno::NOTDIR | Errno::ISDIR | Errno::LOOP | Errno::NXIO)
 }
 
+fn is_stale<T>(outcome: &Result<T>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.errno() == Errno::STALE)
+}
+
 impl Mirror {
     pub fn new(
         boundary: Arc<Boundary>,
         kernel: Arc<Kernel>,
+        graft_of: fn(&OsStr) -> Option<Graft>,
         runtime: tokio::runtime::Handle,
     ) -> Self {
         Self {
             boundary,
             kernel,
+            graft_of,
             nodes: Mutex::default(),
             volumes: volumes::Volumes::default(),
             listings: Listings::default(),
             watches: watcher::Watches::new(),
             lanes: refresh::Lanes::new(runtime),
-            retries: retries::Retries::default(),
+            retries: Arc::default(),
             handles: files::HandleCounts::new(),
             locks: locks::Locks::default(),
         }
@@ -97,21 +106,64 @@ impl Mirror {
 
     /// Opens a node by its path. `ESTALE` makes the kernel look the path up again and retry.
     fn find(&self, id: NodeId, flags: OFlags) -> Result<Found> {
-        match self.find_once(id, flags) {
+        let found = match self.find_by_name(id, 0, flags) {
             Err(error) if error.errno() == Errno::STALE => {
                 // One of our own renames may have been between the disk and the table.
-                let view = self.nodes.lock().get(id)?.view.clone();
+                let (view, names) =
+                    self.nodes.lock().get(id).map(|node| (node.view.clone(), node.names.len()))?;
                 let _settled = id.is_local().then(|| view.settling.write());
-                self.find_once(id, flags)
+                let mut tries = (0..names.max(1)).map(|name| self.find_by_name(id, name, flags));
+                tries.find(|found| !is_stale(found)).unwrap_or(Err(error))
             }
             found => found,
+        }?;
+        // Afterwards, since the watcher may move the node at any moment.
+        if retries::caller().is_some() {
+            if !self.retries.vouches_for(id) {
+                self.check_names(id)?;
+            }
+            if self.may_be_misled(id) {
+                return Err(Errno::STALE.into());
+            }
         }
+        Ok(found)
     }
 
-    fn find_once(&self, id: NodeId, flags: OFlags) -> Result<Found> {
+    /// The kernel does not say which of a file's names was used, so all must still hold.
+    fn check_names(&self, id: NodeId) -> Result<()> {
+        let nodes = self.nodes.lock();
+        let node = nodes.get(id)?;
+        if node.names.len() < 2 {
+            return Ok(());
+        }
+        let identity = node.identity;
+        let places: Vec<_> = node
+            .names
+            .iter()
+            .map(|name| (name.clone(), nodes.place_by(node, Some(name))))
+            .collect();
+        drop(nodes);
+        let mut verdict = Ok(());
+        for (name, place) in places {
+            let has_no_path = place.is_err();
+            if is_stale(&place.and_then(|place| self.open_checked(place, identity, OFlags::PATH))) {
+                let mut nodes = self.nodes.lock();
+                // Where the kernel may still cache the name, it stays until the watcher drops it.
+                if has_no_path || nodes.watched_epoch(name.parent).is_none() {
+                    nodes.suspect(Some(id), Duration::ZERO);
+                    nodes.drop_name(id, name.parent, &name.text);
+                }
+                verdict = Err(Errno::STALE.into());
+            }
+        }
+        verdict
+    }
+
+    fn find_by_name(&self, id: NodeId, name: usize, flags: OFlags) -> Result<Found> {
         let (place, identity) = {
             let nodes = self.nodes.lock();
-            (nodes.place(id)?, nodes.get(id)?.identity)
+            let node = nodes.get(id)?;
+            (nodes.place_by(node, node.names.get(name))?, node.identity)
         };
         if flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
             self.check_write(&place)?;
@@ -135,8 +187,25 @@ impl Mirror {
     }
 
     /// Finds a node by its path or, if it is open and has lost its name, by a handle.
-    fn reach(&self, id: NodeId) -> Result<Found> {
-        self.find(id, OFlags::PATH).or_else(|error| self.any_handle(id).ok_or(error)?.found())
+    ///
+    /// Most requests look the same whether they came by a path or by a descriptor, and by a path
+    /// they mean whichever file has the name now. So while the kernel may still know the old name,
+    /// the handle serves only its opener, or a second try.
+    fn reach(&self, id: NodeId, may_be_by_descriptor: bool) -> Result<Found> {
+        self.find(id, OFlags::PATH).or_else(|error| {
+            let nodes = self.nodes.lock();
+            let node = nodes.get(id)?;
+            let (handles, is_nameless) =
+                (node.handles().to_vec(), node.names.is_empty() && !node.is_suspect());
+            drop(nodes);
+            let is_meant = |handle: &&Arc<files::Handle>| match retries::caller() {
+                Some(caller) if !is_nameless && !self.retries.vouches_for(id) => {
+                    may_be_by_descriptor && process_of(handle.opener) == process_of(caller)
+                }
+                _ => true,
+            };
+            handles.iter().find(is_meant).ok_or(error)?.found()
+        })
     }
 
     fn check_write(&self, place: &Place) -> Result<()> {
@@ -145,8 +214,8 @@ impl Mirror {
 }
 
 impl Backend for Mirror {
-    fn lookup(&self, parent: NodeId, name: &OsStr, caller: u32) -> Result<Told> {
-        self.look_up(parent, name, caller)
+    fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<Told> {
+        self.look_up(parent, name)
     }
 
     fn forget(&self, node: NodeId, lookups: u64) {
@@ -236,7 +305,7 @@ impl Backend for Mirror {
     }
 
     fn usage(&self, node: NodeId) -> Result<StatVfs> {
-        Ok(rustix::fs::fstatvfs(self.reach(node)?.fd)?)
+        Ok(rustix::fs::fstatvfs(self.reach(node, true)?.fd)?)
     }
 
     fn xattr(&self, node: NodeId, op: &XattrOp) -> Result<Vec<u8>> {

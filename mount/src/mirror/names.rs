@@ -1,17 +1,18 @@
 //! Creating, removing and moving names.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::RwLockReadGuard;
 use rustix::fs::{AtFlags, CWD, FileType, RenameFlags};
 use rustix::io::Errno;
 
-use super::Mirror;
 use super::backing::{path_of, with_umask};
 use super::lookup::Parent;
+use super::{Mirror, Place};
 use crate::backend::{NewNode, NodeId, Told};
-use crate::{Kind, Result};
+use crate::{Error, Kind, Result};
 
 impl Parent {
     /// Keeps the watcher from mistaking our half-recorded change for an outside one.
@@ -42,7 +43,8 @@ impl Mirror {
                 rustix::fs::symlinkat(target, folder, name)?;
             }
             NewNode::HardLink(source) => {
-                let source = (!source.is_virtual()).then(|| self.reach(*source)).transpose()?;
+                let source =
+                    (!source.is_virtual()).then(|| self.reach(*source, false)).transpose()?;
                 let source = source.filter(|found| Arc::ptr_eq(&found.place.view, &place.view));
                 let source = source.ok_or(Errno::XDEV)?;
                 // The new name would be a way to write to it.
@@ -65,7 +67,8 @@ impl Mirror {
         self.check_move(&parent, name)?;
         let flags = if kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         let _changing = parent.begin_change();
-        rustix::fs::unlinkat(&parent.fd, name, flags)?;
+        rustix::fs::unlinkat(&parent.fd, name, flags)
+            .map_err(|errno| explain_removal(&parent.place.join(name), errno))?;
         let mut nodes = self.nodes.lock();
         let removed = nodes.detach(parent.id, name);
         nodes.note_removed(removed);
@@ -98,10 +101,37 @@ impl Mirror {
             }
             replaced => nodes.note_removed(replaced),
         }
+        // The kernel moves an entry together with its time limit.
+        let arrivals = [(to.id, new_name, moved), (from.id, old_name, other)];
+        for (folder, name, id) in
+            arrivals.into_iter().filter(|(folder, ..)| nodes.watched_epoch(*folder).is_none())
+        {
+            let (kernel, name) = (self.kernel.clone(), name.to_owned());
+            self.lanes.runtime.spawn_blocking(move || {
+                kernel.expire_entry(folder, &name);
+                id.inspect(|id| kernel.drop_attributes(*id));
+            });
+        }
         Ok(())
     }
 
     fn check_move(&self, parent: &Parent, name: &OsStr) -> Result<()> {
         self.boundary.check_move(&parent.place.view, &parent.place.path.join(name))
+    }
+}
+
+/// A folder that holds an unlisted one looks empty, and is not.
+fn explain_removal(Place { view, path }: &Place, errno: Errno) -> Error {
+    let unlisted = view.settings().ok().and_then(|settings| settings.unlisted).map(Path::new);
+    let inside = unlisted.and_then(|ending| {
+        Some(path.join(ending.file_name()?)).filter(|inside| inside.ends_with(ending))
+    });
+    match inside.filter(|inside| errno == Errno::NOTEMPTY && inside.exists()) {
+        Some(inside) => {
+            let reason = format!("it holds {:?}, which is not listed", view.tree_path(&inside));
+            Error::refused(errno, reason, "Release what is in there, and remove it by name.")
+                .at(&view.tree_path(path))
+        }
+        None => errno.into(),
     }
 }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use fuser::BackingId;
 use rustix::io::Errno;
 use smallvec::SmallVec;
@@ -29,7 +29,7 @@ const MAX_NAMES: usize = 8;
 /// Outside moves, seen in the wrong order, can make the names form a loop for a moment.
 const MAX_DEPTH: usize = 1 << 16;
 /// How long a request that came by a name may still be on its way after the kernel dropped it.
-const IN_FLIGHT: Duration = Duration::from_millis(200);
+const IN_FLIGHT: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Name {
@@ -43,13 +43,15 @@ pub(super) struct Node {
     lookups: u64,
     /// The most recently used first. A folder has one at most.
     pub names: SmallVec<[Name; 1]>,
-    /// It lost a name outside, and until then an open may still have come by that name.
-    pub suspect_until: Option<Instant>,
+    /// It lost a name outside, and until then a request may still have come by that name.
+    suspect_until: Option<Instant>,
     /// The attributes that we saw last.
     pub last: Summary,
     pub pages: Pages,
     /// The kernel has used the node since we last named it, so that reply has arrived.
     pub has_arrived: bool,
+    /// It was passed through for writing. A mapping outlasts that open, and raises no events.
+    pub may_be_mapped: bool,
     pub open: Option<Box<OpenFiles>>,
     pub folder: Option<Box<Folder>>,
 }
@@ -81,6 +83,8 @@ pub(super) struct Folder {
     /// Counts events, so that an answer that raced with one is not cached.
     pub epoch: u32,
     pub is_top: bool,
+    /// Its watch has ended, as it does when the folder is deleted.
+    pub is_deleted: bool,
     /// The kernel never revives a removed folder, so its number must not be given out again.
     is_removed: bool,
 }
@@ -100,6 +104,10 @@ impl Node {
 
     pub fn has_name(&self, parent: NodeId, text: &OsStr) -> bool {
         self.names.iter().any(|name| name.parent == parent && *name.text == *text)
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.suspect_until.is_some_and(|until| Instant::now() < until)
     }
 
     pub fn is_forgotten(&self) -> bool {
@@ -135,6 +143,7 @@ pub(super) struct Nodes {
     by_id: HashMap<NodeId, Box<Node>>,
     /// The rare nodes whose own number was taken, under that number.
     displaced: Vec<(NodeId, NodeId)>,
+    pub tops: HashSet<NodeId>,
     /// Views of one folder share its watch.
     pub by_watch: HashMap<i32, SmallVec<[NodeId; 1]>>,
 }
@@ -209,12 +218,15 @@ impl Nodes {
                 last: stat.summary(),
                 pages: Pages::Nothing,
                 has_arrived: false,
+                may_be_mapped: false,
                 open: None,
                 folder: stat.is_folder().then(Box::default),
             })
         });
         node.lookups += 1;
         node.has_arrived = false;
+        // The kernel allows a folder one name, so this lookup takes the old one away.
+        node.suspect_until.take_if(|_| stat.is_folder());
         node.observe(stat);
         id
     }
@@ -229,6 +241,7 @@ impl Nodes {
             return None;
         }
         let node = slot.remove();
+        self.tops.remove(&id);
         self.displaced.retain(|pair| pair.1 != id);
         for name in &node.names {
             if let Some(folder) = self.folder_mut(name.parent)
@@ -268,6 +281,15 @@ impl Nodes {
         }
     }
 
+    /// Records where the top of a view is. That name is the provider's, so no folder lists it.
+    pub fn make_top(&mut self, id: NodeId, parent: NodeId, text: &OsStr) {
+        if let Ok(Node { names, folder: Some(folder), .. }) = self.get_mut(id) {
+            *names = [Name { parent, text: text.into() }].into();
+            folder.is_top = true;
+            self.tops.insert(id);
+        }
+    }
+
     /// Forgets what `text` in `parent` stood for, and returns the node if it was one.
     pub fn detach(&mut self, parent: NodeId, text: &OsStr) -> Option<NodeId> {
         let id = self.folder_mut(parent)?.take(text)?;
@@ -284,16 +306,17 @@ impl Nodes {
 
     /// Marks a node that lost a name outside, which the kernel will have dropped within `delay`.
     pub fn suspect(&mut self, id: Option<NodeId>, delay: Duration) {
-        if let Some(node) = id.and_then(|id| self.get_mut(id).ok()) {
+        let node = id.and_then(|id| self.get_mut(id).ok());
+        if let Some(node) = node.filter(|node| node.folder.is_none() || node.names.is_empty()) {
             node.suspect_until = Some(Instant::now() + delay + IN_FLIGHT);
         }
     }
 
-    /// Whether the node, or a folder above it, may have been reached by a name that it has lost.
-    pub fn is_suspect(&self, id: NodeId) -> bool {
-        let above = |node: &&Node| self.get(node.names.first()?.parent).ok();
-        let chain = std::iter::successors(self.get(id).ok(), above).take(MAX_DEPTH);
-        chain.filter_map(|node| node.suspect_until).any(|until| Instant::now() < until)
+    /// The node and the folders above it.
+    pub fn chain(&self, id: NodeId) -> impl Iterator<Item = (NodeId, &Node)> {
+        let with_node = |id| Some((id, self.get(id).ok()?));
+        std::iter::successors(with_node(id), move |(_, node)| with_node(node.names.first()?.parent))
+            .take(MAX_DEPTH)
     }
 
     pub fn note_removed(&mut self, id: Option<NodeId>) {

@@ -65,7 +65,7 @@ impl Doubts {
 pub(super) struct Lanes {
     /// A view is here for as long as a task works on its lane.
     waiting: Mutex<HashMap<u64, ByFolder>>,
-    runtime: tokio::runtime::Handle,
+    pub runtime: tokio::runtime::Handle,
 }
 
 impl Lanes {

@@ -21,7 +21,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::Mirror;
 use super::backing::path_of;
-use super::nodes::Nodes;
+use super::nodes::{Node, Nodes};
 use super::refresh::{Doubt, Doubts};
 use crate::backend::NodeId;
 use crate::mount_table::{self, MountRow};
@@ -66,7 +66,7 @@ impl Watches {
         let events = WatchFlags::from_bits_retain((NAME_EVENTS | CONTENT_EVENTS).bits());
         match inotify::add_watch(inotify, path_of(fd), events | WatchFlags::MOVE_SELF) {
             Ok(watch) => {
-                folder.watch = Some(watch);
+                (folder.watch, folder.is_deleted) = (Some(watch), false);
                 nodes.by_watch.entry(watch).or_default().push(id);
                 return true;
             }
@@ -83,7 +83,10 @@ impl Watches {
     pub fn add_ancestors(&self, real: &Path) {
         let Some(inotify) = &self.inotify else { return };
         let flags = WatchFlags::MOVE_SELF | WatchFlags::MASK_ADD | WatchFlags::DONT_FOLLOW;
-        for ancestor in real.ancestors().skip(1) {
+        // A removed folder that someone still holds raises an event only in its parent.
+        let in_parent = WatchFlags::DELETE | WatchFlags::MOVED_TO;
+        for (height, ancestor) in real.ancestors().enumerate().skip(1) {
+            let flags = if height == 1 { flags | in_parent } else { flags };
             let watch = inotify::add_watch(inotify, ancestor, flags);
             self.ancestors.lock().extend(watch);
         }
@@ -161,9 +164,11 @@ impl Mirror {
             tracing::warn!("the inotify queue overflowed, so everything is checked again");
             return doubts.add_everything(&mut nodes, |_| true);
         }
-        if event.contains(ReadFlags::MOVE_SELF) && self.watches.ancestors.lock().contains(&watch) {
-            let tops = nodes.folders().filter(|(.., folder)| folder.is_top);
-            for top in tops.map(|(id, ..)| id).collect::<Vec<_>>() {
+        let may_move_a_top = event.intersects(ReadFlags::MOVE_SELF | ReadFlags::ISDIR);
+        if may_move_a_top && self.watches.ancestors.lock().contains(&watch) {
+            let is_meant = |top: &Node| name.is_none_or(|name| top.view.real().ends_with(name));
+            let tops = nodes.tops.iter().filter(|top| nodes.get(**top).is_ok_and(is_meant));
+            for top in tops.copied().collect::<Vec<_>>() {
                 doubts.add(&mut nodes, top, Doubt::Place);
             }
         }
@@ -181,7 +186,7 @@ impl Mirror {
                 None => Doubt::Attributes,
             };
             if is_over && let Some(folder) = nodes.folder_mut(id) {
-                folder.watch = None;
+                (folder.watch, folder.is_deleted) = (None, true);
             }
             doubts.add(&mut nodes, id, doubt);
         }

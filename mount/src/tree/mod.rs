@@ -120,6 +120,21 @@ impl Tree {
 
     fn enter(&self, parent: NodeId, name: &OsStr) -> Result<Told> {
         let (path, in_scratch) = self.child(parent, name)?;
+        self.enter_at(parent, name, path, in_scratch)
+    }
+
+    /// Looks up a graft, whose parent is a real folder.
+    pub fn enter_graft(&self, parent: NodeId, name: &OsStr, path: PathBuf) -> Result<Told> {
+        self.enter_at(parent, name, path, false)
+    }
+
+    fn enter_at(
+        &self,
+        parent: NodeId,
+        name: &OsStr,
+        path: PathBuf,
+        in_scratch: bool,
+    ) -> Result<Told> {
         let scratch = self.nodes.lock().scratch.get(&path).cloned();
         let entry = match scratch {
             Some(version) => return self.nodes.lock().count_lookup(&path, version),
@@ -163,7 +178,7 @@ impl Tree {
 }
 
 impl Backend for Tree {
-    fn lookup(&self, parent: NodeId, name: &OsStr, _caller: u32) -> Result<Told> {
+    fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<Told> {
         self.enter(parent, name)
     }
 

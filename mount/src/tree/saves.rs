@@ -18,6 +18,7 @@ use super::Tree;
 use super::drafts::{Draft, Unsaved, copy_out, out_of_room};
 use super::nodes::{Body, Version};
 use crate::backend::{NewNode, NodeId, Opened, Opening, Told};
+use crate::process::process_of;
 use crate::{Admission, Change, Entry, Error, Kind, Result};
 
 const MAX_SCRATCH_ENTRIES: usize = 4096;
@@ -52,14 +53,6 @@ impl Handle {
             _ => None,
         }
     }
-}
-
-/// Requests name a thread, and a program may close a file on another than it opened it on.
-fn process_of(thread: u32) -> u32 {
-    let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let process = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
-    process.unwrap_or(thread)
 }
 
 impl Tree {

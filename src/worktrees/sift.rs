@@ -1,0 +1,119 @@
+//! Splits a released lease into what must be kept for `restore` and what git can make again.
+//! The latter becomes a spare, or is deleted.
+
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+use super::changes::Tracked;
+use super::create::PRISTINE_INDEX;
+use super::record::{Cause, Record};
+use super::site::{Bin, Lock, Site};
+use super::{Leases, spares};
+use crate::error::{Context, Result};
+use crate::files;
+
+#[derive(Default)]
+struct Sorted {
+    /// New, or touched since checkout. Even a clean file can hold more than its filter lets through.
+    extras: Vec<PathBuf>,
+    /// Setup's own copies, as it left them.
+    copies: Vec<PathBuf>,
+    has_odd_folders: bool,
+    disk_bytes: u64,
+}
+
+impl Leases {
+    /// Returns whether the lease became a spare. One that is not fit for this stays whole.
+    pub(super) fn sift(&self, site: &Site, stock: &Lock, id: &str) -> Result<bool> {
+        let is_released = |record: &Record| {
+            record.removal().is_some_and(|removal| removal.cause == Cause::Released)
+        };
+        let (Some(record), bin) = (self.records.get(id).filter(is_released), site.bin(id)) else {
+            return Ok(false);
+        };
+        let pristine = bin.git_folder.join(PRISTINE_INDEX);
+        if !(files::exists(&bin.tree) && files::exists(&pristine))
+            || files::exists(&bin.git_folder.join("modules"))
+        {
+            return Ok(false);
+        }
+        if self.approaches(&record, Some(&bin.tree)).may_be_in_use() {
+            return Ok(false);
+        }
+        let config = self.checked_config(&site.parent)?;
+        let index =
+            Tracked::list(site.git(&site.parent).with_commands(&config).private_index(&pristine))?;
+        let sorted = sort(&record, &bin, &index).context("look through a released lease")?;
+
+        // From here on, `restore` puts the extras over a fresh checkout.
+        let bench = site.workbench(stock)?;
+        site.write("set a released lease aside", || {
+            sorted.extras.iter().try_for_each(|path| {
+                files::move_to(&bin.tree.join(path), &bin.extras.join(path))
+            })?;
+            files::delete(&bin.git_folder.join("index"))?;
+            files::move_to(&bin.tree, &bench.tree())?;
+            fs::rename(&pristine, bench.index())
+                .or_else(|_| files::copy(&pristine, &bench.index(), |_, target| target))
+        })?;
+        let is_wanted = !sorted.has_odd_folders
+            && site.spares().len() < self.settings.spares
+            && self.may_stock(site, sorted.disk_bytes)
+            && record.origin.recipe == Some(spares::recipe(&site.parent, &config));
+        let recycle = || {
+            sorted.copies.iter().try_for_each(|path| site.junk(&bench.tree().join(path)))?;
+            site.finish_spare(stock, &bench, &record.base, &config)
+        };
+        let is_recycled = is_wanted && recycle().is_ok();
+        site.junk(&bench.0).map(|()| is_recycled)
+    }
+}
+
+fn sort(record: &Record, bin: &Bin, index: &[u8]) -> io::Result<Sorted> {
+    let (mut tracked, mut folders) = (HashSet::new(), HashSet::new());
+    for entry in Tracked::parse(index) {
+        tracked.insert(entry.path);
+        let above = entry.path.ancestors().skip(usize::from(!entry.is_submodule()));
+        above.take_while(|folder| folders.insert(*folder)).count();
+    }
+    let made: HashSet<&Path> = record.origin.made.iter().map(|made| &*made.path).collect();
+    let made_folders: HashSet<&Path> =
+        made.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+    let ready = record.origin.ready;
+    // The bin's own folder shows what a new folder looks like here.
+    let plain = bin.folders[0].symlink_metadata()?;
+    let is_odd = |path: &Path, folder: &Metadata| {
+        let attributes = |path: &Path| rustix::fs::llistxattr(path, &mut [0; 0]).ok();
+        (folder.mode(), folder.gid()) != (plain.mode(), plain.gid())
+            || attributes(path) != attributes(&bin.folders[0])
+    };
+
+    let has_odd_folders = is_odd(&bin.tree, &bin.tree.symlink_metadata()?);
+    let sorted = Mutex::new(Sorted { has_odd_folders, ..Sorted::default() });
+    files::walk(&bin.tree, |path, metadata| {
+        let (full, is_touched) = (|| bin.tree.join(path), files::ctime(metadata) >= ready);
+        if metadata.is_dir() && folders.contains(path) {
+            sorted.lock().has_odd_folders |= is_touched && is_odd(&full(), metadata);
+            return Ok(true);
+        } else if !metadata.is_dir() && tracked.contains(path) && !is_touched {
+            sorted.lock().disk_bytes += metadata.blocks() * 512;
+        } else if path == Path::new(".git")
+            || made.contains(path) && !files::altered_since(&full(), ready, |_| false)
+        {
+            sorted.lock().copies.push(path.to_owned());
+        } else if metadata.is_dir() && made_folders.contains(path) {
+            // Looked into, so that only what differs from setup's copies is kept.
+            sorted.lock().copies.push(path.to_owned());
+            return Ok(true);
+        } else {
+            sorted.lock().extras.push(path.to_owned());
+        }
+        Ok(false)
+    })?;
+    Ok(sorted.into_inner())
+}

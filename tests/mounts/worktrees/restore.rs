@@ -1,0 +1,138 @@
+//! Whatever is taken away comes back.
+
+use std::fs;
+
+use super::{ADD_SUBMODULE, Project};
+use crate::support::{eventually, names, read, write};
+
+const DESCRIBE: &str = "git status --short --branch --ignored; git log --format=%s; git diff --cached
+    find . -name .git -prune -o -printf '%p %m %l\\n' | sort; find . -name .git -prune -o -type f -print | sort | xargs cksum";
+
+#[test]
+fn ignored_files_are_listed_and_come_back() {
+    let prepare = "echo secret > .env; echo .env > .worktreeinclude; mkdir -p node_modules/p; echo p > node_modules/p/index.js";
+    let project = Project::configured("", prepare);
+    for (slug, work, listed) in [
+        ("untouched", "true", "[]"),
+        (
+            "outputs",
+            "mkdir -p build/deep empty; echo out > build/deep/a; chmod 700 build/deep/a; echo log > src/run.log",
+            r#"["build/","src/run.log"]"#,
+        ),
+        ("edited", "echo edited > .env; echo patched > node_modules/p/index.js", r#"[".env"]"#),
+        (
+            "merged",
+            "git mv a.txt moved.txt; git commit -qm moved; git -C ~/app merge -q worktree-merged; touch a.log",
+            r#"["a.log"]"#,
+        ),
+    ] {
+        let lease = project.create(slug);
+        let before = project.sh_in(&lease.mounted, &format!("{work}\n{DESCRIBE}"));
+        for is_first in [true, false] {
+            let ignored = project.assert_released(slug)["ignored"].to_string();
+            assert!(!is_first || ignored == listed, "{ignored}");
+            eventually(|| {
+                project.shelved("removed").iter().all(|bin| !bin.join("git/dsh-vfs-index").exists())
+            });
+            project.restart();
+            project.worktree(&format!("restore {slug}")).ok();
+            assert_eq!(project.sh_in(&lease.mounted, DESCRIBE), before, "{slug}");
+        }
+    }
+    assert_eq!(project.worktree("list --removed --json").ok(), "[]\n");
+}
+
+#[test]
+fn what_a_clean_filter_hides_comes_back() {
+    let project = Project::configured(
+        "",
+        "git config filter.strip.clean 'grep -v output'; echo '*.txt filter=strip' > .gitattributes; git add -A; git commit -qm strip",
+    );
+    let lease = project.create("x");
+    project.sh_in(&lease.mounted, "echo output >> a.txt; git add a.txt");
+    project.assert_released("x");
+    project.wait_until_sifted();
+    project.worktree("restore x").ok();
+    assert_eq!(read(lease.mounted.join("a.txt")), "one\noutput\n");
+}
+
+#[test]
+fn a_discard_comes_back_whole_even_after_garbage_collection() {
+    let project = Project::configured("", ADD_SUBMODULE);
+    let lease = project.create("x");
+    let work = "echo two > a.txt; git commit -qam two; git switch -q --detach; git commit -q --allow-empty -m detached
+        git submodule --quiet update --init; git -C lib commit -q --allow-empty -m own
+        echo staged > a.txt; git add a.txt; echo unstaged > a.txt; echo new > new.txt; echo log > a.log";
+    let before = project.sh_in(&lease.real, &format!("{work}\n{DESCRIBE}"));
+    project.worktree("remove x --discard").ok();
+    project.assert_no_trace();
+    project.sh("git clean -qffdx; git reflog expire --expire=now --all; git gc -q --prune=now; git fsck --no-dangling");
+    project.worktree("restore x").ok();
+    assert_eq!(project.sh_in(&lease.real, DESCRIBE), before);
+    assert_eq!(
+        project.sh("git log -1 --format=%s worktree-x; git for-each-ref refs/dsh-vfs"),
+        "two\n"
+    );
+    project.assert_kept("x", "2 unmerged commits");
+}
+
+#[test]
+fn a_restore_overwrites_nothing_and_can_pick_an_older_lease() {
+    let project = Project::new();
+    project.worktree("restore x").refused("no removed lease x");
+    let ids = ["first", "second"].map(|text| {
+        let lease = project.create("x");
+        write(lease.mounted.join("a.txt"), text);
+        project.worktree("remove x --discard").ok();
+        lease.answer["id"].as_str().unwrap().to_owned()
+    });
+    let lease = project.create("x");
+    project.worktree("restore x").refused("there is a lease x again");
+    project.assert_released("x");
+    project.sh("git branch worktree-x $(git commit-tree -m other HEAD^{tree})");
+    project.worktree("restore x").refused("exists again");
+    project.sh("git branch -qD worktree-x");
+    assert!(project.worktree("list --removed").ok().contains(&ids[0]));
+    project.worktree(&format!("restore x --id {}", ids[0])).ok();
+    assert_eq!(read(lease.mounted.join("a.txt")), "first");
+}
+
+#[test]
+fn after_seven_days_nothing_is_left() {
+    let project = Project::new();
+    project.sh_in(&project.create("x").mounted, "git commit -q --allow-empty -m two; mkdir -p build/shut; touch build/shut/a; chmod 500 build/shut");
+    project.worktree("remove x --discard").ok();
+    project.wait_for_spares(1);
+    let records = project.world.state.join("leases");
+    let age = |days: i64| {
+        let (file, then) = (
+            records.join(&names(&records)[0]),
+            jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * days),
+        );
+        let mut record: serde_json::Value = serde_json::from_str(&read(&file)).unwrap();
+        (record["phase"]["at"], record["acquired"]) =
+            (then.to_string().into(), then.to_string().into());
+        project.sh("dsh-vfs unmount");
+        fs::write(file, record.to_string()).unwrap();
+        project.sh("dsh-vfs mount");
+    };
+    age(6);
+    project.sh("sleep 0.5; dsh-vfs worktree restore x; dsh-vfs worktree remove x --discard");
+    age(8);
+    eventually(|| {
+        names(&records).is_empty()
+            && ["removed", "junk", "spares"].iter().all(|name| project.shelved(name).is_empty())
+    });
+    assert_eq!(project.sh("git for-each-ref refs/dsh-vfs"), "");
+}
+
+#[test]
+fn a_lease_of_a_deleted_repository_can_be_forgotten() {
+    let project = Project::new();
+    project.create("x");
+    project.wait_for_spares(1);
+    project.sh("dsh-vfs unmount; cd; rm -rf app; dsh-vfs mount");
+    project.world.cli(["worktree", "remove", "x"]).refused("is kept");
+    project.world.cli(["worktree", "remove", "x", "--discard"]).ok();
+    assert_eq!(project.world.cli(["worktree", "list", "--json"]).ok(), "[]\n");
+}
