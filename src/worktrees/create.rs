@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::changes::Status;
+use super::chores::Chore;
 use super::record::{Origin, Phase, Record};
 use super::setup::{Setup, Step};
 use super::site::{Lock, Site};
-use super::upkeep::Chore;
 use super::{Caller, Lease, Leases, Scope, Slug, identity, joined, new_id, spares};
 use crate::error::{Code, Result};
 use crate::files;
@@ -59,6 +59,7 @@ pub enum Checkout {
 impl Leases {
     pub fn acquire(&self, new: NewLease, caller: Caller) -> Result<Acquired> {
         let slug = Slug::try_from(new.slug.clone())?;
+        let _urgent = self.chores.give_way();
         let (root, parent, here) =
             self.locate(&Scope { root: new.root.clone(), cwd: new.cwd.clone() })?;
         let config = GitConfig::load(&parent)?;
@@ -187,7 +188,12 @@ impl Leases {
             .transpose()?
             .flatten();
 
-        let git = site.git_under(lock, &lease)?.with_commands(&config);
+        // Several checkouts at once fill the cores already.
+        let workers = if self.chores.creates_under_way() > 1 { "1" } else { "0" };
+        let git = site
+            .git_under(lock, &lease)?
+            .with_commands(&config)
+            .settings([("checkout.workers", workers)]);
         match &held {
             Some(commit) if *commit == record.base => {}
             _ if no_filters => spares::check_out(git.without_filters(&config), &record.base)?,

@@ -1,6 +1,8 @@
 //! Leases: git worktrees that we make for agents, and take away only when nothing would be lost.
 
+mod bin;
 mod changes;
+mod chores;
 mod create;
 mod dependencies;
 mod identity;
@@ -53,7 +55,7 @@ pub struct Leases {
     boundary: Arc<Boundary>,
     changes: Changes,
     views: views::Views,
-    chores: upkeep::Chores,
+    chores: chores::Chores,
 }
 
 /// Who is asking.

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
+use super::bin::empty_bin;
 use super::create::{Acquired, PRISTINE_INDEX};
 use super::record::{Cause, Phase, Record, Removal};
-use super::release::empty_bin;
 use super::setup::Setup;
 use super::site::{Lock, Site};
 use super::{Caller, Leases, Scope, Slug, spares};

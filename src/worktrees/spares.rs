@@ -88,9 +88,9 @@ pub(super) fn recipe(checkout: &Repository, config: &GitConfig) -> String {
     hex::encode(digest.finalize())
 }
 
-/// Makes the tree match the commit, writing on every core. A split index would not be whole.
+/// Makes the tree match the commit. A split index would not be whole.
 pub(super) fn check_out(git: Git, commit: &str) -> Result<()> {
-    let settings = [("checkout.workers", "0"), ("core.splitIndex", "false")];
+    let settings = [("core.splitIndex", "false")];
     git.settings(EXACT)
         .settings(settings)
         .args(["read-tree", "--reset", "-u", "--no-recurse-submodules", commit])
@@ -145,7 +145,10 @@ impl Site {
         commit: &str,
         config: &GitConfig,
     ) -> Result<()> {
-        check_out(self.git_in_spare(stock, bench, config)?, commit)?;
+        check_out(
+            self.git_in_spare(stock, bench, config)?.settings([("checkout.workers", "0")]),
+            commit,
+        )?;
         let (commit, recipe) = (commit.to_owned(), recipe(&self.parent, config));
         self.write("put a spare in stock", || {
             let label = Label {

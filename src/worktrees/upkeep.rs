@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use parking_lot::{Condvar, Mutex};
 
+use super::bin::empty_bin;
+use super::chores::Chore;
 use super::create::PRISTINE_INDEX;
 use super::record::{Cause, MadeKind, Phase, Record};
-use super::release::{Released, empty_bin};
+use super::release::Released;
 use super::site::Site;
 use super::{Caller, Leases, Scope, identity, spares};
 use crate::error::{Context, Result};
@@ -21,61 +22,6 @@ use crate::state::Sharing;
 /// How long a removed lease can be restored, and how long an unused spare is kept.
 pub const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Chore {
-    /// Makes a spare, and ready copies of the dependencies.
-    Stock,
-    Refresh,
-    Sift,
-}
-
-impl Chore {
-    fn delay(self) -> Duration {
-        Duration::from_millis(match self {
-            // The processes that used the lease may still be ending.
-            Self::Sift => 20,
-            // Leases come in bursts, which should have the machine to themselves.
-            Self::Stock => 100,
-            // Git compares times in whole seconds.
-            Self::Refresh => 1100,
-        })
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Chores {
-    due: Mutex<Vec<(Instant, Chore, String)>>,
-    added: Condvar,
-}
-
-impl Chores {
-    pub fn add_for(&self, record: &Record, chores: impl IntoIterator<Item = Chore>) {
-        self.due.lock().extend(
-            chores
-                .into_iter()
-                .map(|chore| (Instant::now() + chore.delay(), chore, record.id.clone())),
-        );
-        self.added.notify_one();
-    }
-
-    /// Waits for the next chore, but not past `limit`.
-    fn next(&self, limit: Instant) -> Option<(Chore, String)> {
-        let mut due = self.due.lock();
-        while Instant::now() < limit {
-            match due.iter().map(|(time, ..)| *time).enumerate().min_by_key(|(_, time)| *time) {
-                Some((index, time)) if time <= Instant::now() => {
-                    return Some(due.remove(index)).map(|(_, chore, id)| (chore, id));
-                }
-                first => drop(
-                    self.added
-                        .wait_until(&mut due, first.map_or(limit, |(_, time)| time.min(limit))),
-                ),
-            }
-        }
-        None
-    }
-}
 
 fn log_failure(what: &str, record: &Record, outcome: Result<()>) {
     _ = outcome.inspect_err(|error| tracing::warn!(lease = %record.slug, %error, "cannot {what}"));

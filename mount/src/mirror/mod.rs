@@ -195,8 +195,10 @@ impl Mirror {
         self.find(id, OFlags::PATH).or_else(|error| {
             let nodes = self.nodes.lock();
             let node = nodes.get(id)?;
-            let (handles, is_nameless) =
-                (node.handles().to_vec(), node.names.is_empty() && !node.is_suspect());
+            let (handles, is_nameless) = (
+                node.handles().to_vec(),
+                node.names.is_empty() && !node.is_suspect(retries::taken_up()),
+            );
             drop(nodes);
             let is_meant = |handle: &&Arc<files::Handle>| match retries::caller() {
                 Some(caller) if !is_nameless && !self.retries.vouches_for(id) => {

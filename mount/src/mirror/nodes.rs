@@ -29,7 +29,7 @@ const MAX_NAMES: usize = 8;
 /// Outside moves, seen in the wrong order, can make the names form a loop for a moment.
 const MAX_DEPTH: usize = 1 << 16;
 /// How long a request that came by a name may still be on its way after the kernel dropped it.
-const IN_FLIGHT: Duration = Duration::from_millis(100);
+const IN_FLIGHT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Name {
@@ -106,8 +106,9 @@ impl Node {
         self.names.iter().any(|name| name.parent == parent && *name.text == *text)
     }
 
-    pub fn is_suspect(&self) -> bool {
-        self.suspect_until.is_some_and(|until| Instant::now() < until)
+    /// Whether a request that we took up at this time may have come by a lost name.
+    pub fn is_suspect(&self, taken_up: Instant) -> bool {
+        self.suspect_until.is_some_and(|until| taken_up < until)
     }
 
     pub fn is_forgotten(&self) -> bool {

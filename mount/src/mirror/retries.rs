@@ -21,8 +21,8 @@ use crate::backend::NodeId;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 thread_local! {
-    /// The thread whose path this thread is working on.
-    static CALLER: Cell<Option<u32>> = const { Cell::new(None) };
+    /// The thread whose path this thread is working on, and since when.
+    static CALLER: Cell<Option<(u32, Instant)>> = const { Cell::new(None) };
 }
 
 pub(super) struct Retry {
@@ -40,7 +40,11 @@ pub(super) struct Retries {
 }
 
 pub(super) fn caller() -> Option<u32> {
-    CALLER.get()
+    CALLER.get().map(|(caller, _)| caller)
+}
+
+pub(super) fn taken_up() -> Instant {
+    CALLER.get().map_or_else(Instant::now, |(_, since)| since)
 }
 
 impl Retries {
@@ -94,7 +98,7 @@ impl Mirror {
                 CALLER.set(None);
             }
         }
-        CALLER.set(Some(caller));
+        CALLER.set(Some((caller, Instant::now())));
         let _leave = Leave;
         work().inspect_err(|error| {
             if error.errno() == Errno::STALE {
@@ -133,8 +137,11 @@ impl Mirror {
     /// just lost.
     pub(super) fn may_be_misled(&self, id: NodeId) -> bool {
         let nodes = self.nodes.lock();
-        let suspects: Vec<_> =
-            nodes.chain(id).filter(|(_, node)| node.is_suspect()).map(|(id, _)| id).collect();
+        let suspects: Vec<_> = nodes
+            .chain(id)
+            .filter(|(_, node)| node.is_suspect(taken_up()))
+            .map(|(id, _)| id)
+            .collect();
         drop(nodes);
         suspects.into_iter().any(|id| !self.retries.vouches_for(id))
     }
