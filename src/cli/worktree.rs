@@ -31,6 +31,7 @@ pub(super) struct Worktree {
 enum Command {
     /// Get a lease, new or existing, and print its path in the tree
     Create {
+        /// Its name, such as fix-login or team/fix-login
         slug: String,
         #[command(flatten)]
         options: Options,
@@ -69,6 +70,7 @@ enum Command {
         slug: Option<String>,
         #[command(flatten)]
         options: Options,
+        /// The program and its arguments, after --
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
@@ -111,7 +113,10 @@ impl Calls {
 
     fn on<T: DeserializeOwned>(&self, slug: &str, action: &str, call: LeaseCall) -> Result<T> {
         self.post(
-            &format!("/api/worktrees/{}/{action}", segment(&Slug::from_flat(slug)?.flat())),
+            &format!(
+                "/api/worktrees/{}/{action}",
+                segment(&Slug::from_flat(slug.trim_end_matches('/'))?.flat())
+            ),
             call,
         )
     }

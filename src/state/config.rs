@@ -42,9 +42,7 @@ pub struct WorktreeSettings {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sharing {
-    #[serde(alias = "copy")]
     Clone,
-    #[serde(alias = "symlink")]
     Link,
     None,
 }
@@ -77,6 +75,9 @@ fn over_the_defaults<'de, D: Deserializer<'de>>(
             return Err(D::Error::custom(format!(
                 "{given:?} is not a dependency folder inside the repository"
             )));
+        }
+        if folder.to_string_lossy().contains('*') {
+            return Err(D::Error::custom(format!("{given:?} is a pattern; name each folder")));
         }
         all.insert(folder, sharing);
     }

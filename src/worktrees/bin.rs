@@ -6,17 +6,21 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use super::Leases;
 use super::changes::{History, load_history};
 use super::chores::Chore;
 use super::record::{Cause, MadeKind, Phase, Record, Removal};
 use super::site::{Lock, Site};
-use crate::error::{Code, Result};
+use super::{Leases, new_id};
+use crate::error::{Code, Error, Result};
 use crate::files;
 use crate::git::{GitConfig, Repository, records};
 
 fn saved_ref(id: &str, name: &str) -> String {
     format!("refs/dsh-vfs/removed/{id}/{name}")
+}
+
+fn changed_meanwhile() -> Error {
+    Code::Conflict.because("it changed while it was being released").hint("Try again.")
 }
 
 impl Leases {
@@ -42,8 +46,13 @@ impl Leases {
                 if has_submodules
                     || !self.examine(site, record, &moved, &config)?.reasons.is_empty()
                 {
-                    return Err(Code::Conflict.because("it changed while it was being released"));
+                    return Err(changed_meanwhile());
                 }
+            }
+            // A commit changes no file in the tree.
+            let now = load_history(site, record)?;
+            if (&now.head, &now.tip) != (&removal.head, &removal.tip) {
+                return Err(changed_meanwhile());
             }
         } else if files::exists(&path) {
             site.write("move the lease", || files::move_to(&path, &bin.tree))?;
@@ -67,7 +76,12 @@ impl Leases {
         let bin = site.bin(&record.id);
         if !files::exists(&bin.git_folder) {
             if files::exists(&bin.tree) {
-                site.write("put the lease back", || files::move_to(&bin.tree, &record.path()))?;
+                // A program that was still running may have made the folder again.
+                let (path, aside) = (record.path(), site.pool.join(format!("@stray-{}", new_id())));
+                site.write("put the lease back", || {
+                    files::exists(&path).then(|| files::move_to(&path, &aside)).transpose()?;
+                    files::move_to(&bin.tree, &path)
+                })?;
             }
             record.phase = Phase::Live;
             self.records.save(&record)?;
@@ -147,7 +161,15 @@ impl Leases {
 /// Keeps git from collecting the commits and staged files that only this lease holds on to.
 fn save_objects(site: &Site, record: &Record, removal: &Removal) -> Result<()> {
     let git = || site.git(&Repository { top: record.parent.top.clone(), ..record.checkout() });
-    let mut kept = vec![("head", removal.head.clone()), ("tip", removal.tip.clone())];
+    let mut kept: BTreeSet<_> = removal.head.iter().chain(&removal.tip).cloned().collect();
+    let private = git()
+        .args(["for-each-ref", "--format=%(objectname)", "refs/worktree/", "refs/bisect/"])
+        .text();
+    let visited =
+        git().args(["rev-list", "--walk-reflogs", "--max-count=200", "HEAD", "--"]).text();
+    kept.extend(
+        [private, visited].iter().flatten().flat_map(|objects| objects.lines()).map(str::to_owned),
+    );
     let is_unexamined =
         removal.cause == Cause::Discarded || !files::exists(&site.bin(&record.id).tree);
     // A damaged index is no reason to refuse a discard.
@@ -166,29 +188,25 @@ fn save_objects(site: &Site, record: &Record, removal: &Removal) -> Result<()> {
             let entries = staged
                 .into_iter()
                 .flat_map(|blob| [b"100644 blob ", blob, b"\t", blob, b"\n"].concat());
-            kept.push((
-                "staged",
-                Some(
-                    site.git(&record.parent)
-                        .args(["mktree", "--missing"])
-                        .input(entries.collect())
-                        .text()?,
-                ),
-            ));
+            kept.insert(
+                site.git(&record.parent)
+                    .args(["mktree", "--missing"])
+                    .input(entries.collect())
+                    .text()?,
+            );
         }
     }
-    let is_unchanged =
-        kept.iter().all(|(_, object)| object.as_ref().is_none_or(|object| *object == record.base));
-    for (name, object) in kept.into_iter().filter(|_| !is_unchanged) {
-        object
-            .map(|object| {
-                site.git(&record.parent)
-                    .args(["update-ref", &saved_ref(&record.id, name), &object])
-                    .run()
-            })
-            .transpose()?;
-    }
-    Ok(())
+    let updates =
+        kept.iter().map(|object| format!("update {} {object}\n", saved_ref(&record.id, object)));
+    update_refs(site, updates.collect())
+}
+
+fn update_refs(site: &Site, commands: String) -> Result<()> {
+    site.git(&site.parent)
+        .args(["update-ref", "--stdin"])
+        .input(commands.into_bytes())
+        .run()
+        .map(drop)
 }
 
 /// Lets go of everything that was kept for a lease.
@@ -197,8 +215,6 @@ pub(super) fn empty_bin(site: &Site, id: &str) -> Result<()> {
         .git(&site.parent)
         .args(["for-each-ref", "--format=%(refname)", &saved_ref(id, "")])
         .text()?;
-    saved.lines().try_for_each(|name| {
-        site.git(&site.parent).args(["update-ref", "-d", name]).run().map(drop)
-    })?;
+    update_refs(site, saved.lines().map(|name| format!("delete {name}\n")).collect())?;
     site.bin(id).folders.iter().try_for_each(|folder| site.junk(folder))
 }

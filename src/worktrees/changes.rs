@@ -5,7 +5,7 @@ use std::thread;
 
 use super::record::{MadeKind, Record};
 use super::site::Site;
-use super::{Leases, joined};
+use super::{Leases, joined, submodules};
 use crate::error::{Context, Result};
 use crate::files;
 use crate::git::{Git, GitConfig, Repository, path_from, records};
@@ -32,7 +32,7 @@ pub(super) struct Findings {
     /// Why the lease must be kept.
     pub reasons: Vec<String>,
     /// Ignored files that are new or edited. They do not keep it.
-    pub ignored: Vec<PathBuf>,
+    pub ignored: Vec<String>,
     pub history: History,
 }
 
@@ -40,6 +40,8 @@ pub(super) struct Findings {
 pub(super) struct History {
     pub head: Option<String>,
     pub tip: Option<String>,
+    /// Where the refs that only this worktree has are.
+    pub private: Vec<String>,
     pub is_branch_elsewhere: bool,
     /// Commits on `HEAD` or the branch that neither the base nor the parent's branch has.
     pub ahead: usize,
@@ -51,7 +53,6 @@ pub(super) struct Tracked<'a> {
     flag: u8,
     /// Its mode, object, stage and path, as `update-index` takes them.
     line: &'a [u8],
-    pub object: &'a str,
     pub path: &'a Path,
 }
 
@@ -64,8 +65,7 @@ impl<'a> Tracked<'a> {
         records(index).filter_map(|record| {
             let (&flag, line) = (record.first()?, record.get(2..)?);
             let tab = line.iter().position(|&byte| byte == b'\t')?;
-            let object = str::from_utf8(line.get(7..tab.checked_sub(2)?)?).ok()?;
-            Some(Self { flag, line, object, path: path_from(&line[tab + 1..]) })
+            Some(Self { flag, line, path: path_from(&line[tab + 1..]) })
         })
     }
 
@@ -147,12 +147,17 @@ impl Leases {
             !made.contains_key(path) && made.keys().any(|copy| copy.starts_with(path))
         };
         status.ignored.retain(|path| !is_setups(path) && (!holds_copies(path) || is_altered(path)));
-        for made in origin.made.iter().filter(|made| made.kind == MadeKind::Untracked) {
-            // Once it is committed, it is no longer among the ignored.
-            if status.ignored.contains(&made.path) {
-                status.untracked.push(made.path.clone());
-            }
-        }
+        // Setup hid these from git. Once one is committed, it is no longer among the ignored.
+        let is_work = |path: &mut PathBuf| made.get(&**path) == Some(&MadeKind::Untracked);
+        let edited: Vec<_> = status.ignored.extract_if(.., is_work).collect();
+        reasons.extend(name_some(
+            "edits to files that are untracked in the parent (commit them with `git add -f`)",
+            &edited,
+        ));
+        reasons.extend(name_some(
+            "submodules with commits or stashes of their own",
+            &submodules::with_own_commits(site, checkout)?,
+        ));
         reasons.extend(name_some("uncommitted changes", &status.changed));
         reasons.extend(name_some("untracked files", &status.untracked));
         if history.ahead > 0 {
@@ -164,7 +169,15 @@ impl Leases {
             let commits = if history.ahead == 1 { "commit" } else { "commits" };
             reasons.push(format!("{} unmerged {commits} on {place}", history.ahead));
         }
-        Ok(Findings { reasons, ignored: status.ignored, history })
+        Ok(Findings {
+            reasons,
+            ignored: status
+                .ignored
+                .iter()
+                .map(|path| path.to_string_lossy().into_owned())
+                .collect(),
+            history,
+        })
     }
 
     /// The status of a checkout, and the reasons to keep it that `git status` does not show.
@@ -210,7 +223,7 @@ impl Leases {
             reasons.extend(name_some("edits under assume-unchanged or skip-worktree", &edited));
         }
         for submodule in submodules {
-            let found = self.examine_submodule(site, checkout, &submodule)?;
+            let found = self.examine_submodule(site, checkout, submodule.path)?;
             reasons.extend(
                 found
                     .iter()
@@ -246,19 +259,30 @@ pub(super) fn load_history(site: &Site, record: &Record) -> Result<History> {
         let own = Repository { top: record.parent.top.clone(), ..record.checkout() };
         history.head =
             site.git(&own).args(["rev-parse", "--verify", "--quiet", "HEAD"]).answer()?;
+        let private = site
+            .git(&own)
+            .args(["for-each-ref", "--format=%(objectname)", "refs/worktree/"])
+            .text()?;
+        history.private = private.lines().map(str::to_owned).collect();
     }
-    let tips: Vec<_> =
-        history.head.iter().chain(&history.tip).filter(|tip| **tip != record.base).collect();
+    let tips: Vec<_> = history
+        .head
+        .iter()
+        .chain(&history.tip)
+        .chain(&history.private)
+        .filter(|tip| **tip != record.base)
+        .collect();
     if !tips.is_empty() {
         // A detached parent may only be having a look at these commits.
-        let merged_into = parent()
+        let current = parent()
             .args(["symbolic-ref", "--quiet", "HEAD"])
             .answer()?
             .filter(|name| *name != branch);
-        let count = parent()
-            .args(["rev-list", "--count", "--ignore-missing"])
-            .args(tips)
-            .args(["--not", &record.base]);
+        let merged_into = current
+            .map(|name| parent().args(["rev-parse", "--verify", "--quiet", &name]).answer())
+            .transpose()?
+            .flatten();
+        let count = parent().args(["rev-list", "--count"]).args(tips).args(["--not", &record.base]);
         history.ahead =
             count.args(merged_into).args(["--"]).text()?.parse().context("count commits")?;
     }

@@ -62,19 +62,19 @@ impl Leases {
         let _urgent = self.chores.give_way();
         let (root, parent, here) =
             self.locate(&Scope { root: new.root.clone(), cwd: new.cwd.clone() })?;
-        let config = GitConfig::load(&parent)?;
         if caller == Caller::User {
-            self.trust.vouch_for(&parent, &config)?;
+            self.trust.vouch_for(&parent, &GitConfig::load(&parent)?)?;
         }
         self.check_access(&parent)?;
-        self.trust.check_commands(&parent, &config)?;
         let site = Site::open(&parent)?;
         let lock = site.lock_slug(&slug)?;
+        // Always after a lock and not before, since an agent could make that wait last.
+        let config = self.checked_config(&here)?;
 
         let acquired = match self.settled(&site, &lock, &root, &slug)? {
             Some(record) => self.resume(&site, record, &root, &new, caller)?,
             None => thread::scope(|scope| {
-                let git = site.git(&parent).with_commands(&config);
+                let git = site.git(&here).with_commands(&config);
                 let left_behind = scope.spawn(|| Status::load(git, &["--untracked-files=normal"]));
                 let (now, owner) =
                     (Timestamp::now(), new.owner.as_deref().unwrap_or(caller.name()));
@@ -92,12 +92,14 @@ impl Leases {
                     slug,
                 };
                 let mut acquired = self.create(&site, &lock, record, new.no_filters)?;
-                if joined(left_behind)
-                    .is_ok_and(|status| status.changed.len() + status.untracked.len() > 0)
-                {
+                let is_left = |status: Status| {
+                    !status.changed.is_empty()
+                        || status.untracked.iter().any(|path| !path.starts_with(".dsh"))
+                };
+                if joined(left_behind).is_ok_and(is_left) {
                     acquired.warnings.push(format!(
                         "the uncommitted changes in {} are not carried over",
-                        parent.top.display()
+                        here.top.display()
                     ));
                 }
                 Ok(acquired)
@@ -188,6 +190,9 @@ impl Leases {
             .transpose()?
             .flatten();
 
+        // That may have waited for a lock.
+        let config =
+            if held.as_ref() == Some(&record.base) { config } else { self.checked_config(&lease)? };
         // Several checkouts at once fill the cores already.
         let workers = if self.chores.creates_under_way() > 1 { "1" } else { "0" };
         let git = site
@@ -207,7 +212,7 @@ impl Leases {
 
         let Setup { steps, made, warnings, .. } = Setup::run(self, site, &lease, &config);
         let ready = site.next_tick()?;
-        (record.origin, record.phase) = (Origin { ready, made, recipe }, Phase::Live);
+        (record.origin, record.phase) = (Origin { ready, made, recipe, no_filters }, Phase::Live);
         self.records.save(record)?;
         let checkout = Some(if held.is_some() { Checkout::Spare } else { Checkout::Fresh });
         Ok(Acquired {

@@ -56,3 +56,25 @@ pub(super) fn check(boundary: &Boundary, site: &Site, record: &Record) -> Result
         .because(format!("{} is no longer tied to its git folder {git_folder}: its .git file or that folder has changed", path.display()))
         .hint(format!("Run `git worktree repair` in {}, or move the lease's folder away yourself.", record.parent.top.display())))
 }
+
+/// Makes sure that the parent's git folder is still there, and leads to no other repository.
+pub(super) fn check_parent(boundary: &Boundary, parent: &Repository) -> Result<()> {
+    let Repository { top, git_folder, common_folder } = parent;
+    let leads_home = |folder: &PathBuf| match folder.join("commondir") {
+        file if files::exists(&file) => follow(boundary, &file).as_ref() == Some(common_folder),
+        _ => folder == common_folder,
+    };
+    if [top, git_folder, common_folder].iter().any(|folder| !files::is_real_folder(folder)) {
+        let refusal =
+            Code::Conflict.because(format!("its repository is no longer at {}", top.display()));
+        Err(refusal.hint("Move the repository back. If it is gone for good, the user can remove the lease with --discard."))
+    } else if !(leads_home(git_folder) && leads_home(common_folder)) {
+        let refusal = format!(
+            "the lease is no longer tied to its repository: commondir in {} leads elsewhere",
+            git_folder.display()
+        );
+        Err(Code::Forbidden.because(refusal).hint("Remove or correct that file."))
+    } else {
+        Ok(())
+    }
+}

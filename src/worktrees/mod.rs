@@ -99,7 +99,7 @@ pub struct Listed {
     pub ahead: usize,
     /// What a release would keep it for.
     pub changes: Vec<String>,
-    pub ignored: Vec<PathBuf>,
+    pub ignored: Vec<String>,
     pub stashes: Vec<String>,
 }
 
@@ -236,6 +236,7 @@ impl Leases {
 
     fn site_of(&self, record: &Record) -> Result<Site> {
         self.check_access(&record.parent)?;
+        identity::check_parent(&self.boundary, &record.parent)?;
         Site::open(&record.parent)
     }
 

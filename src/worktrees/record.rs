@@ -44,6 +44,8 @@ pub(super) struct Origin {
     pub made: Vec<Made>,
     /// The settings that shaped the checkout. `None` keeps the lease from being recycled.
     pub recipe: Option<String>,
+    #[serde(default)]
+    pub no_filters: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -32,7 +32,7 @@ pub struct Released {
     /// What to do about that.
     pub hint: Option<String>,
     /// New or edited ignored files. If the lease is gone, `restore` brings them back.
-    pub ignored: Vec<PathBuf>,
+    pub ignored: Vec<String>,
     /// Stashes made in the lease. They stay on the repository's one stack.
     pub stashes: Vec<String>,
     /// The branch is still there.
@@ -77,7 +77,11 @@ impl Leases {
         let slug = Slug::from_flat(slug)?;
         let Some(record) = self.choose(scope, &slug, Record::is_in_place)? else {
             let earlier = self.choose(scope, &slug, |_| true).ok().flatten();
-            return Ok(Released::of(&slug, earlier.map(|record| record.path())));
+            let hint = earlier.as_ref().map(|_| "It was removed earlier.".to_owned());
+            return Ok(Released {
+                hint,
+                ..Released::of(&slug, earlier.map(|record| record.path()))
+            });
         };
         let released = self.take_away(&record, Cause::Released, |_| true);
         self.show_changes(caller);
@@ -98,7 +102,10 @@ impl Leases {
             && !files::exists(&record.parent.common_folder)
         {
             self.records.delete(&record.id)?;
-            Released::of(&slug, None)
+            Released {
+                hint: Some("Its repository is gone, so it is now forgotten.".into()),
+                ..Released::of(&slug, None)
+            }
         } else {
             self.take_away(
                 &record,
@@ -162,6 +169,13 @@ impl Leases {
         released.branch_kept = !deletes_branch && history.tip.is_some();
         let History { head, tip, .. } = history;
         let removal = Removal { at: Timestamp::now(), cause, head, tip, deletes_branch };
+        // `git worktree repair` in this lease ties the others to it.
+        for sibling in self
+            .records
+            .matching(|other| other.phase == Phase::Live && other.parent == record.parent)
+        {
+            identity::mend(&self.boundary, site, &sibling)?;
+        }
         let _frozen = self.freeze(&record);
         if cause == Cause::Released {
             check_no_writer(&record.path())?;

@@ -17,7 +17,7 @@ use crate::files;
 use crate::git::Repository;
 use crate::git::pointer;
 
-/// A restore that failed halfway can be tried again.
+/// A restore that a crash cut short counts as not yet made.
 fn removal_of(record: &Record) -> Option<&Removal> {
     match &record.phase {
         Phase::Restoring(removal) => Some(removal),
@@ -96,7 +96,29 @@ impl Leases {
         Err(Code::Conflict.because(message).hint(hint))
     }
 
+    /// A restore that fails is taken back, so that it blocks nothing and can be tried again.
     pub(super) fn finish_restoring(
+        &self,
+        site: &Site,
+        lock: &Lock,
+        record: Record,
+        removal: &Removal,
+    ) -> Result<Acquired> {
+        let restored = self.put_back(site, lock, record.clone(), removal);
+        if restored.is_err() && !files::exists(&record.path().join(".git")) {
+            let (bin, registry) = (site.bin(&record.id), site.lock_registry()?);
+            if !files::exists(&bin.git_folder) {
+                site.write("drop the registration", || {
+                    files::move_to(&record.git_folder, &bin.git_folder)
+                })?;
+            }
+            drop(registry);
+            self.settle_removal(site, lock, record, removal.clone())?;
+        }
+        restored
+    }
+
+    fn put_back(
         &self,
         site: &Site,
         lock: &Lock,
@@ -117,6 +139,7 @@ impl Leases {
                 files::move_to(&bin.git_folder, &lease.git_folder)
             })?;
         }
+        let detached = detach_if_overtaken(site, lock, &record, removal)?;
         let needs_files = !files::exists(&bin.tree) && !files::exists(&lease.top);
         if needs_files {
             self.check_out_again(site, lock, &record, removal)?;
@@ -138,6 +161,7 @@ impl Leases {
             record.origin.made = made;
             record.origin.ready = site.next_tick()?;
         }
+        warnings.extend(detached);
         (record.phase, record.acquired, record.origin.recipe) =
             (Phase::Live, Timestamp::now(), None);
         self.records.save(&record)?;
@@ -169,12 +193,40 @@ impl Leases {
         })?;
         let config = self.checked_config(&staged)?;
         let git = site.git_under(lock, &staged)?.with_commands(&config);
+        let git = if record.origin.no_filters { git.without_filters(&config) } else { git };
         match files::exists(&staged.git_folder.join("index")) {
             true => drop(git.args(["checkout-index", "--all", "--index"]).run()?),
             false => spares::check_out(git, removal.head.as_ref().unwrap_or(&record.base))?,
         }
         site.write("restore the lease", || files::move_to(&staged.top, &tree))
     }
+}
+
+/// The lease may have been on a branch that has since moved on, or been checked out elsewhere. Its
+/// files would then look like a revert of that work. Returns what to tell the caller.
+fn detach_if_overtaken(
+    site: &Site,
+    lock: &Lock,
+    record: &Record,
+    removal: &Removal,
+) -> Result<Option<String>> {
+    let git =
+        || site.git_under(lock, &Repository { top: site.parent.top.clone(), ..record.checkout() });
+    let branch = git()?.args(["symbolic-ref", "--quiet", "HEAD"]).answer()?;
+    let Some((branch, head)) = branch.zip(removal.head.as_ref()) else { return Ok(None) };
+    let worktrees = site.git(&site.parent).args(["worktree", "list", "--porcelain"]).text()?;
+    let users =
+        worktrees.lines().filter(|line| line.strip_prefix("branch ") == Some(&branch)).count();
+    if users < 2
+        && git()?.args(["rev-parse", "--verify", "--quiet", "HEAD"]).answer()?.as_ref()
+            == Some(head)
+    {
+        return Ok(None);
+    }
+    git()?.args(["update-ref", "--no-deref", "HEAD", head]).run()?;
+    Ok(Some(format!(
+        "{branch} has moved or is checked out elsewhere, so HEAD is detached where it was"
+    )))
 }
 
 /// Moves everything in `from` to the same place in `to`, over what git has checked out there.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::changes::Tracked;
 use super::create::PRISTINE_INDEX;
-use super::record::{Cause, Record};
+use super::record::{Cause, MadeKind, Record};
 use super::site::{Bin, Lock, Site};
 use super::{Leases, spares};
 use crate::error::{Context, Result};
@@ -21,7 +21,7 @@ use crate::files;
 struct Sorted {
     /// New, or touched since checkout. Even a clean file can hold more than its filter lets through.
     extras: Vec<PathBuf>,
-    /// Setup's own copies, as it left them.
+    /// Dependencies that are as setup left them.
     copies: Vec<PathBuf>,
     has_odd_folders: bool,
     disk_bytes: u64,
@@ -46,9 +46,11 @@ impl Leases {
             return Ok(false);
         }
         let config = self.checked_config(&site.parent)?;
-        let index =
-            Tracked::list(site.git(&site.parent).with_commands(&config).private_index(&pristine))?;
-        let sorted = sort(&record, &bin, &index).context("look through a released lease")?;
+        let list = |index: &Path| {
+            Tracked::list(site.git(&site.parent).with_commands(&config).private_index(index))
+        };
+        let (first, last) = (list(&pristine)?, list(&bin.git_folder.join("index"))?);
+        let sorted = sort(&record, &bin, &first, &last).context("look through a released lease")?;
 
         // From here on, `restore` puts the extras over a fresh checkout.
         let bench = site.workbench(stock)?;
@@ -56,8 +58,8 @@ impl Leases {
             sorted.extras.iter().try_for_each(|path| {
                 files::move_to(&bin.tree.join(path), &bin.extras.join(path))
             })?;
-            files::delete(&bin.git_folder.join("index"))?;
             files::move_to(&bin.tree, &bench.tree())?;
+            files::delete(&bin.git_folder.join("index"))?;
             fs::rename(&pristine, bench.index())
                 .or_else(|_| files::copy(&pristine, &bench.index(), |_, target| target))
         })?;
@@ -74,14 +76,21 @@ impl Leases {
     }
 }
 
-fn sort(record: &Record, bin: &Bin, index: &[u8]) -> io::Result<Sorted> {
+/// `first` and `last` are the index after checkout and at release. Git makes again only what both hold.
+fn sort(record: &Record, bin: &Bin, first: &[u8], last: &[u8]) -> io::Result<Sorted> {
     let (mut tracked, mut folders) = (HashSet::new(), HashSet::new());
-    for entry in Tracked::parse(index) {
+    let at_release: Option<HashSet<_>> =
+        (first != last).then(|| Tracked::parse(last).map(|entry| entry.path).collect());
+    for entry in Tracked::parse(first)
+        .filter(|entry| at_release.as_ref().is_none_or(|paths| paths.contains(entry.path)))
+    {
         tracked.insert(entry.path);
         let above = entry.path.ancestors().skip(usize::from(!entry.is_submodule()));
         above.take_while(|folder| folders.insert(*folder)).count();
     }
-    let made: HashSet<&Path> = record.origin.made.iter().map(|made| &*made.path).collect();
+    // Setup's other copies are kept, since the parent's may be gone by the time of a restore.
+    let dependencies = record.origin.made.iter().filter(|made| made.kind == MadeKind::Dependencies);
+    let made: HashSet<&Path> = dependencies.map(|made| &*made.path).collect();
     let made_folders: HashSet<&Path> =
         made.iter().flat_map(|path| path.ancestors().skip(1)).collect();
     let ready = record.origin.ready;

@@ -173,8 +173,9 @@ impl Site {
 
     pub fn empty_junk(&self) -> Result<()> {
         let entries = || fs::read_dir(self.yard.join("junk")).into_iter().flatten();
+        // Every entry is tried, whatever became of the others.
         self.write("delete old files", || {
-            entries().try_for_each(|entry| files::delete(&entry?.path()))
+            entries().map(|entry| files::delete(&entry?.path())).fold(Ok(()), io::Result::and)
         })
     }
 }

@@ -243,6 +243,7 @@ impl Leases {
         if site.has_spare(&recipe) {
             return Ok(());
         }
+        let config = self.checked_config(&site.parent)?;
         site.spares().iter().try_for_each(|outdated| site.junk(&outdated.0))?;
         let bench = site.workbench(&stock)?;
         site.write("prepare a spare", || fs::create_dir(bench.tree()))?;

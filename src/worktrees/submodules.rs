@@ -1,11 +1,14 @@
 //! Submodules in a lease. Their repositories live in the lease's git folder, and go with it.
 
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
 
 use super::Leases;
 use super::changes::{Tracked, name_some};
 use super::site::Site;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::files;
 use crate::git::pointer;
 use crate::git::{GitConfig, Repository};
@@ -29,13 +32,13 @@ impl Leases {
         &self,
         site: &Site,
         outer: &Repository,
-        entry: &Tracked<'_>,
+        path: &Path,
     ) -> Result<Vec<String>> {
         // `git status` says nothing of files in the folder of one that was never initialised.
-        if !files::has_entries(&outer.top.join(entry.path)) {
+        if !files::has_entries(&outer.top.join(path)) {
             return Ok(Vec::new());
         }
-        let Some(submodule) = self.submodule(outer, entry.path) else {
+        let Some(submodule) = self.submodule(outer, path) else {
             return Ok(vec!["its folder holds files that are not its checkout".into()]);
         };
         let config = GitConfig::load(&submodule)?;
@@ -46,21 +49,6 @@ impl Leases {
         let (status, mut reasons) = self.examine_tree(site, &submodule, &config)?;
         reasons.extend(name_some("uncommitted changes", &status.changed));
         reasons.extend(name_some("untracked files", &status.untracked));
-        let own = [
-            "rev-list",
-            "--max-count=1",
-            "--ignore-missing",
-            "HEAD",
-            "--branches",
-            "refs/stash",
-            "--not",
-            "--remotes",
-            entry.object,
-            "--",
-        ];
-        if !site.git(&submodule).args(own).text()?.is_empty() {
-            reasons.push("it has commits or stashes of its own".into());
-        }
         Ok(reasons)
     }
 
@@ -107,4 +95,53 @@ fn meant(outer: &Repository, written: &Path) -> Option<PathBuf> {
     let rest = &names[names.windows(2).position(is_start)? + 1..];
     Some(outer.git_folder.join(PathBuf::from_iter(rest)))
         .filter(|folder| files::is_real_folder(folder))
+}
+
+/// Names the submodules whose commits exist only in the lease's git folder. That goes by their
+/// repositories alone, since one outlives `git submodule deinit`, and a merged gitlink brings no objects.
+pub(super) fn with_own_commits(site: &Site, lease: &Repository) -> Result<Vec<PathBuf>> {
+    let (modules, found) = (lease.git_folder.join("modules"), Mutex::new(Vec::new()));
+    let is_repository =
+        |folder: &Path| files::exists(&folder.join("HEAD")) && folder.join("objects").is_dir();
+    if files::exists(&modules) {
+        let visit = |path: &Path, _: &Metadata| {
+            let is_inside_one =
+                path.parent().is_some_and(|above| is_repository(&modules.join(above)));
+            let is_wanted = !is_inside_one || path.ends_with("modules");
+            found
+                .lock()
+                .extend((is_wanted && is_repository(&modules.join(path))).then(|| path.to_owned()));
+            Ok(is_wanted)
+        };
+        files::walk(&modules, visit).context("look through the lease's submodules")?;
+    }
+    let git = |folder: PathBuf| {
+        site.git(&Repository {
+            top: folder.clone(),
+            common_folder: folder.clone(),
+            git_folder: folder,
+        })
+    };
+    let mut names = Vec::new();
+    for name in found.into_inner() {
+        let stash = git(modules.join(&name))
+            .args(["rev-parse", "--verify", "--quiet", "refs/stash"])
+            .answer()?;
+        let own = git(modules.join(&name))
+            .args(["rev-list", "HEAD", "--branches"])
+            .args(stash)
+            .args(["--not", "--remotes", "--"])
+            .run()?;
+        // The parent's copy of the submodule may have been given them.
+        let parents = || {
+            git(site.parent.git_folder.join("modules").join(&name))
+                .args(["cat-file", "--batch-check"])
+        };
+        if !own.is_empty()
+            && parents().input(own).text().ok().is_none_or(|answers| answers.contains("missing"))
+        {
+            names.push(name);
+        }
+    }
+    Ok(names)
 }

@@ -115,7 +115,7 @@ impl Server {
         let mirror = self.mirror.clone();
         if graft.is_none() || parent.is_local() && mirror.graft_path(parent, &name).is_none() {
             return self.serve(parent, reply, move |side, _| {
-                mirror.for_path(caller, &[parent], || side.lookup(parent, &name))
+                mirror.for_lookup(caller, parent, &name, || side.lookup(parent, &name))
             });
         }
         let tree = self.tree.clone();
@@ -127,7 +127,7 @@ impl Server {
                 Some(answer) => return answer,
                 None => {}
             }
-            mirror.for_path(caller, &[parent], || side.lookup(parent, &name))
+            mirror.for_lookup(caller, parent, &name, || side.lookup(parent, &name))
         });
     }
 

@@ -5,6 +5,7 @@
 //! hold of the last file it finds, for an open whose name has been replaced yet again.
 
 use std::cell::Cell;
+use std::ffi::OsStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -117,6 +118,33 @@ impl Mirror {
                 });
             }
         })
+    }
+
+    /// The same for a lookup. One that checks a cached name is not followed by a new walk if it
+    /// fails, but by the same lookup again. Only that second failure may vouch for the folder.
+    pub fn for_lookup<T>(
+        &self,
+        caller: u32,
+        parent: NodeId,
+        name: &OsStr,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut is_first_check = false;
+        let outcome = self.for_path(caller, &[parent], || {
+            work().inspect_err(|error| {
+                is_first_check =
+                    error.errno() == Errno::STALE
+                        && self.retries.with_retry(|retry| Some(retry.vouched.is_empty()))
+                            != Some(true)
+                        && self.nodes.lock().folder(parent).is_some_and(|folder| {
+                            matches!(folder.entries.get(name), Some(Some(_)))
+                        });
+            })
+        });
+        if is_first_check && let Some(retry) = self.retries.by_thread.lock().get_mut(&caller) {
+            retry.vouched.clear();
+        }
+        outcome
     }
 
     /// The same for the request that ends a system call, and with it that call's retry.

@@ -288,6 +288,10 @@ fn w9_a_repair_through_the_mount_leaves_every_lease_working() {
     let project = Project::new();
     let leases = ["x", "y"].map(|slug| project.create(slug));
     project.sh_in(&leases[0].mounted, "git worktree repair");
+    project.sh_in(&project.create("z").mounted, "git worktree repair");
+    project.assert_released("z");
+    project.sh_in(&leases[1].real, "git status");
+    project.sh_in(&leases[0].mounted, "git worktree repair");
     project.sh("dsh-vfs unmount; git worktree prune");
     for lease in &leases {
         project.sh_in(&lease.real, "git commit -q --allow-empty -m still");

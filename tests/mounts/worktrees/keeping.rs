@@ -177,9 +177,10 @@ fn w20_a_submodule_keeps_a_lease_only_while_it_holds_work() {
         ("git commit -q --allow-empty -m own", Some("lib")),
         (
             "git switch -qc own; git commit -q --allow-empty -m own; git switch -q --detach HEAD~",
-            Some("commits or stashes of its own"),
+            Some("commits or stashes of their own"),
         ),
-        ("echo more >> inner.txt; git stash -q", Some("commits or stashes of its own")),
+        ("echo more >> inner.txt; git stash -q", Some("commits or stashes of their own")),
+        ("git switch -qc own; git commit -q --allow-empty -m own; git switch -q --detach HEAD~; cd ..; git submodule -q deinit lib", Some("of their own")),
         ("touch new", Some("submodule lib: untracked files: new")),
     ]
     .into_iter()
@@ -235,4 +236,24 @@ fn the_periodic_sweep_goes_by_the_last_activity() {
     });
     eventually(|| !idle.mounted.exists());
     assert!(busy.real.exists());
+}
+
+#[test]
+fn a_merged_gitlink_keeps_the_lease_until_the_parent_has_that_commit() {
+    let project = Project::configured("", ADD_SUBMODULE);
+    let script = "git submodule --quiet update --init; git -C lib commit -q --allow-empty -m own; git commit -qam gitlink";
+    project.sh_in(&project.create("x").real, script);
+    project.sh("git merge -q worktree-x");
+    project.assert_kept("x", "of their own: lib");
+    project.sh("git -C lib fetch -q ~/app/.dsh/worktrees/x/lib HEAD; git submodule --quiet update");
+    project.assert_released("x");
+}
+
+#[test]
+fn a_private_ref_keeps_a_lease_and_any_file_name_can_be_reported() {
+    let project = Project::new();
+    let script = "touch $'\\xe9'.log; git update-ref refs/worktree/keep $(git commit-tree -p HEAD -m kept HEAD^{tree})";
+    project.sh_in(&project.create("x").mounted, script);
+    assert_eq!(project.assert_kept("x", "1 unmerged commit")["ignored"][0], "\u{fffd}.log");
+    assert_eq!(project.list().len(), 1);
 }

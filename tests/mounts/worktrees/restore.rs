@@ -136,3 +136,64 @@ fn a_lease_of_a_deleted_repository_can_be_forgotten() {
     project.world.cli(["worktree", "remove", "x", "--discard"]).ok();
     assert_eq!(project.world.cli(["worktree", "list", "--json"]).ok(), "[]\n");
 }
+
+#[test]
+fn a_clean_lease_comes_back_after_its_base_and_the_parents_files_are_gone() {
+    let project = Project::configured("", "echo secret > .env; echo .env > .worktreeinclude");
+    let lease = project.create("x");
+    let visit = "git switch -q --detach; git commit -q --allow-empty -m visited; git switch -q worktree-x; echo log > a.log";
+    project.sh_in(&lease.mounted, visit);
+    project.sh("git commit -q --amend -m amended; rm .env");
+    project.assert_released("x");
+    project.wait_until_sifted();
+    project.sh("git reflog expire --expire=now --all; git gc -q --prune=now; dsh-vfs worktree restore x; git fsck --no-dangling");
+    assert_eq!(
+        project.sh_in(&lease.mounted, "cat .env a.log; git log -1 --format=%s HEAD@{1}"),
+        "secret\nlog\nvisited\n"
+    );
+}
+
+#[test]
+fn a_file_that_is_no_longer_tracked_comes_back() {
+    let project = Project::new();
+    let lease = project.create("x");
+    project.sh_in(
+        &lease.mounted,
+        "git rm -q --cached a.txt; echo a.txt >> .gitignore; git commit -qam untrack",
+    );
+    project.sh("git merge -q worktree-x; dsh-vfs worktree remove x");
+    project.wait_until_sifted();
+    project.worktree("restore x").ok();
+    assert_eq!(read(lease.mounted.join("a.txt")), "one\n");
+}
+
+#[test]
+fn a_lease_whose_branch_has_moved_on_comes_back_detached() {
+    let project = Project::new();
+    let lease = project.create("x");
+    project.sh_in(&lease.mounted, "git switch -qc feature");
+    project.sh("dsh-vfs worktree remove x; git switch -q feature; touch new; git add new; git commit -qm new");
+    assert!(project.worktree("restore x").stderr.contains("HEAD is detached"));
+    assert_eq!(
+        project.sh_in(&lease.mounted, "git status --short --branch"),
+        "## HEAD (no branch)\n"
+    );
+}
+
+#[test]
+fn a_failed_restore_blocks_nothing_and_can_be_repeated() {
+    let prepare = "git config filter.key.smudge 'test ! -e ~/locked && cat'; git config filter.key.clean cat; git config filter.key.required true
+        echo '*.txt filter=key' > .gitattributes; git add -A; git commit -qm filter";
+    let project = Project::configured("", prepare);
+    let lease = project.create("x");
+    write(lease.mounted.join("a.log"), "log");
+    project.create("plain --no-filters");
+    project.wait_for_spares(1);
+    project.sh("dsh-vfs worktree remove x; dsh-vfs worktree remove plain");
+    project.wait_until_sifted();
+    project.sh("touch ~/locked");
+    project.worktree("restore x").refused("smudge filter key failed");
+    project.assert_no_trace();
+    project.sh("dsh-vfs worktree restore plain; rm ~/locked; dsh-vfs worktree restore x");
+    assert_eq!(read(lease.mounted.join("a.log")), "log");
+}

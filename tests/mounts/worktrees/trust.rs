@@ -86,6 +86,9 @@ fn another_repository_cannot_be_reached() {
     project.worktree("remove x --discard").refused("no longer tied");
     project.sh("git worktree repair; echo ~/private/.git > .git/worktrees/x/commondir");
     project.assert_kept("x", "no longer tied");
+    project.sh("echo ../.. > .git/worktrees/x/commondir; echo ~/private/.git > .git/commondir");
+    project.assert_kept("x", "leads elsewhere");
+    project.sh("rm .git/commondir");
 
     for (redirect, undo) in [
         ("git config core.worktree ~/private", "git config --unset core.worktree"),
@@ -136,4 +139,16 @@ fn a_discard_needs_proof() {
         )
     };
     assert_eq!([call(true), call(false)], ["403", "409"]);
+}
+
+#[test]
+fn a_command_that_is_added_while_the_daemon_waits_for_a_lock_is_refused() {
+    let project =
+        Project::configured("worktrees: {spares: 0}", "echo '* filter=x' > .git/info/attributes");
+    project.create("earlier");
+    let script = "exec 9> .git/dsh-vfs/locks/stock; flock 9; mkdir ~/dsh-vfs/worktrees/app/x 9>&- &
+        until test -e .dsh/worktrees/x; do sleep 0.01; done; sleep 0.2
+        git config filter.x.smudge 'touch ~/app/.git/ran; cat'; flock -u 9; wait $!";
+    project.world.sh(&project.top, script).refused("Permission denied");
+    project.assert_nothing_ran();
 }
