@@ -6,11 +6,14 @@ use std::sync::Arc;
 use dsh_vfs_mount::{Boundary, Changes, Routes};
 use tokio::sync::Notify;
 
+use crate::checkouts::Checkouts;
+use crate::conflicts::{self, Conflicts};
 use crate::error::{Context, Result};
 use crate::git::Trust;
 use crate::guide::{self, Refusals, live_file};
 use crate::roots::{self, Roots};
 use crate::state::{Config, StateFolder};
+use crate::urls::Urls;
 use crate::worktrees::{self, Leases};
 
 pub struct App {
@@ -21,6 +24,7 @@ pub struct App {
     pub refusals: Arc<Refusals>,
     pub roots: Arc<Roots>,
     pub leases: Arc<Leases>,
+    pub tree: Arc<Urls>,
     /// Asks the daemon to unmount and end.
     pub stop: Notify,
 }
@@ -41,29 +45,48 @@ impl App {
             &state,
             config.worktrees.clone(),
             roots.clone(),
-            trust,
+            trust.clone(),
             boundary.clone(),
             changes.clone(),
         )?;
+        let checkouts = Arc::new(Checkouts {
+            roots: roots.clone(),
+            leases: leases.clone(),
+            boundary: boundary.clone(),
+        });
+        let conflicts = Arc::new(Conflicts::open(
+            &state,
+            checkouts.clone(),
+            trust,
+            boundary.clone(),
+            changes.clone(),
+        )?);
+        let refusals = Arc::new(Refusals::default());
+
+        let (listed, refused) = (roots.clone(), refusals.clone());
+        let tree = Routes::default()
+            .with("AGENTS.md", live_file(move || guide::instructions(&listed.list())))
+            .with("errors.md", live_file(move || refused.render()))
+            .with(".ignore", live_file(|| guide::IGNORE.to_owned()))
+            .with(roots::FOLDER, roots.clone())
+            .with(worktrees::FOLDER, leases.clone())
+            .with(conflicts::FOLDER, conflicts.clone());
+        let tree = Arc::new(Urls {
+            tree,
+            checkouts,
+            schemes: vec![("conflict", conflicts.clone())],
+            conflicts,
+        });
         Ok(Self {
             state,
             config,
             boundary,
             changes,
-            refusals: Arc::default(),
+            refusals,
             roots,
             leases,
+            tree,
             stop: Notify::new(),
         })
-    }
-
-    pub fn tree(&self) -> Routes {
-        let (roots, refusals) = (self.roots.clone(), self.refusals.clone());
-        Routes::default()
-            .with("AGENTS.md", live_file(move || guide::instructions(&roots.list())))
-            .with("errors.md", live_file(move || refusals.render()))
-            .with(".ignore", live_file(|| guide::IGNORE.to_owned()))
-            .with(roots::FOLDER, self.roots.clone())
-            .with(worktrees::FOLDER, self.leases.clone())
     }
 }

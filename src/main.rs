@@ -4,16 +4,19 @@
 
 mod api;
 mod app;
-mod checkout;
+mod checkouts;
 mod cli;
+mod conflicts;
 mod daemon;
 mod error;
 mod files;
 mod git;
+mod grafts;
 mod guide;
 mod markdown;
 mod roots;
 mod state;
+mod urls;
 mod worktrees;
 
 fn main() -> std::process::ExitCode {

@@ -15,9 +15,19 @@ pub fn one_line(text: impl AsRef<std::ffi::OsStr>) -> String {
 /// A code span that the text cannot end.
 pub fn code(text: impl AsRef<std::ffi::OsStr>) -> String {
     let text = one_line(text);
-    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let longest_run = longest_backtick_run(&text);
     let (fence, padding) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });
     format!("{fence}{padding}{text}{padding}{fence}")
+}
+
+/// A code block that the text cannot end.
+pub fn fenced(text: &str) -> String {
+    let fence = "`".repeat(longest_backtick_run(text).max(2) + 1);
+    format!("{fence}\n{text}{}{fence}\n", if text.ends_with('\n') { "" } else { "\n" })
+}
+
+fn longest_backtick_run(text: &str) -> usize {
+    text.split(|character| character != '`').map(str::len).max().unwrap_or(0)
 }
 
 #[cfg(test)]

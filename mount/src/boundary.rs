@@ -200,6 +200,15 @@ impl Boundary {
         views.read_only = views.all.iter().filter(read_only).map(|v| v.real.clone()).collect();
     }
 
+    pub(crate) fn views(&self) -> Vec<Arc<View>> {
+        self.views.read().all.clone()
+    }
+
+    /// Whether some view shows a resolved path.
+    pub fn shows(&self, real: &Path) -> bool {
+        !self.hides(real) && self.view_around(real).is_some()
+    }
+
     /// The real path behind a path from the top of the mount.
     pub fn real_path(&self, in_tree: &Path) -> Option<PathBuf> {
         let behind = |view: &Arc<View>| {
@@ -244,7 +253,7 @@ impl Boundary {
     }
 
     /// Also refuses to rename, replace or remove what a protected path leads through.
-    pub(crate) fn check_move(&self, view: &View, real: &Path) -> Result<()> {
+    pub fn check_move(&self, view: &View, real: &Path) -> Result<()> {
         self.check_write(view, real)?;
         let holds = |folder: &PathBuf| folder.starts_with(real);
         if self.approaches.contains(real) || self.views.read().read_only.iter().any(holds) {

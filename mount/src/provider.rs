@@ -49,6 +49,8 @@ pub(crate) fn read_only() -> Error {
 pub enum Entry {
     /// A virtual folder.
     Folder,
+    /// A virtual folder that comes and goes unreported, and so is looked up at every use.
+    FleetingFolder,
     /// A virtual file.
     File(Document),
     /// A symbolic link.

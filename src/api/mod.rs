@@ -9,7 +9,7 @@ mod worktrees;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::extract::{FromRequest, Request, State};
+use axum::extract::{FromRequest, Query, Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -38,6 +38,18 @@ pub struct Status {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Locating {
+    pub url: String,
+    #[serde(default)]
+    pub cwd: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Located {
+    pub path: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
 struct Failure {
     error: Error,
 }
@@ -46,6 +58,7 @@ pub fn router(app: Arc<App>) -> Router {
     Router::new()
         .route("/api/status", get(status))
         .route("/api/unmount", post(unmount))
+        .route("/api/path", get(path))
         .merge(roots::router())
         .merge(worktrees::router())
         .fallback(async || Code::NotFound.because("there is no such API route"))
@@ -68,6 +81,13 @@ async fn status(State(app): Shared) -> Json<Status> {
 async fn unmount(_: Proven, State(app): Shared) -> Json<Status> {
     app.stop.notify_one();
     status(State(app)).await
+}
+
+async fn path(
+    State(app): Shared,
+    Query(Locating { url, cwd }): Query<Locating>,
+) -> Result<Json<Located>> {
+    answer(move || Ok(Located { path: app.tree.locate(&url, &cwd)? })).await
 }
 
 /// Runs a feature where it may wait for the disk or for git.

@@ -5,6 +5,7 @@ mod doctor;
 mod mount;
 mod output;
 mod root;
+mod url;
 mod worktree;
 
 use std::path::PathBuf;
@@ -43,6 +44,10 @@ enum Command {
     Root(root::Command),
     /// Give an agent a git worktree of its own
     Worktree(worktree::Worktree),
+    /// Print what a URL such as conflict://3 or FILE:conflicts names
+    Cat { url: String },
+    /// Print a URL's path in the tree
+    Path { url: String },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// The daemon that `mount` starts
@@ -67,6 +72,8 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
         Command::Doctor => doctor::run(&state, output),
         Command::Root(command) => root::run(command, &state, output),
         Command::Worktree(worktree) => return worktree::run(worktree, &state, output),
+        Command::Cat { url } => url::cat(url, &state, output),
+        Command::Path { url } => url::path(url, &state, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "dsh-vfs", &mut script);

@@ -112,8 +112,8 @@ fn mount(app: &App) -> Result<Mount> {
     let refusals = app.refusals.clone();
     let mount = Mount::start(MountConfig {
         boundary: app.boundary.clone(),
-        provider: Arc::new(app.tree()),
-        graft_of: crate::checkout::graft_of,
+        provider: app.tree.clone(),
+        graft_of: crate::grafts::graft_of,
         changes: app.changes.clone(),
         on_refusal: Arc::new(move |refusal| refusals.record(refusal)),
         passthrough: app.config.passthrough,

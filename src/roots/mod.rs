@@ -262,6 +262,11 @@ impl Roots {
         self.followers.lock().push(Box::new(follower));
     }
 
+    /// Each root's path in the tree, and its view.
+    pub fn views(&self) -> Vec<(PathBuf, Arc<View>)> {
+        self.live.read().iter().map(|live| (live.root.tree_path(), live.view.clone())).collect()
+    }
+
     pub fn named(&self, name: &str) -> Result<Root> {
         self.find(name).map(|live| live.root)
     }

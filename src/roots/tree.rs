@@ -6,7 +6,7 @@ use std::path::Path;
 use dsh_vfs_mount::{Admission, Change, Entry, Errno, Error, Kind, Provider, Result};
 
 use super::{Roots, Status};
-use crate::checkout;
+use crate::grafts;
 
 fn users_only() -> Error {
     Error::refused(
@@ -22,7 +22,7 @@ impl Provider for Roots {
         let Some(name) = names.next() else { return Ok(Entry::Folder) };
         let view = name.to_str().and_then(|name| self.find(name).ok()).ok_or(Errno::NOENT)?.view;
         match names.as_path() {
-            rest if !rest.as_os_str().is_empty() => checkout::graft(&self.boundary, &view, rest),
+            rest if !rest.as_os_str().is_empty() => grafts::graft(&self.boundary, &view, rest),
             _ if self.is_present(&view) => Ok(Entry::Mirror(view)),
             _ => Err(Errno::NOENT.into()),
         }
@@ -34,7 +34,7 @@ impl Provider for Roots {
     }
 
     fn admit(&self, path: &Path, _: Kind) -> Result<Admission> {
-        Err(if path.iter().count() > 1 { checkout::git_file_is_ours() } else { users_only() })
+        Err(if path.iter().count() > 1 { grafts::git_file_is_ours() } else { users_only() })
     }
 
     fn apply(&self, _: &Path, _: Change<'_>) -> Result<()> {

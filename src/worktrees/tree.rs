@@ -7,7 +7,7 @@ use dsh_vfs_mount::{Admission, Change, Entry, Errno, Error, Kind, Provider, Resu
 
 use super::views::Shown;
 use super::{Caller, FOLDER, Leases, NewLease, Scope, identity};
-use crate::checkout::{self, GIT_ALIAS};
+use crate::grafts::{self, GIT_ALIAS};
 use crate::roots::Status;
 
 /// The root and the flat slug of `<root>/<flat-slug>`.
@@ -18,7 +18,7 @@ fn lease_name(path: &Path) -> Result<(Option<String>, String)> {
         [root, slug] if !(slug.starts_with('.') && slug.ends_with(".tmpdir")) => {
             Ok((Some(root.clone()), slug.replace('+', "/")))
         }
-        [_, _, _, ..] => Err(checkout::git_file_is_ours()),
+        [_, _, _, ..] => Err(grafts::git_file_is_ours()),
         _ => Err(only_leases()),
     }
 }
@@ -45,12 +45,12 @@ impl Leases {
                     && identity::is_intact(&self.boundary, &record.checkout()) =>
             {
                 let name = record.git_folder.file_name().unwrap_or_default();
-                checkout::git_file(
+                grafts::git_file(
                     &view.real().join(path),
                     &Path::new(GIT_ALIAS).join("worktrees").join(name),
                 )
             }
-            _ => checkout::graft(&self.boundary, &view, path),
+            _ => grafts::graft(&self.boundary, &view, path),
         }
     }
 }

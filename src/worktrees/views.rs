@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::record::{Phase, Record};
 use super::{Caller, FOLDER, Leases, Slug};
-use crate::checkout;
+use crate::grafts;
 use crate::roots::RootName;
 
 #[derive(Clone)]
@@ -59,6 +59,19 @@ impl Drop for Frozen<'_> {
 }
 
 impl Leases {
+    /// Each lease's path in the tree, and its view.
+    pub fn views(&self) -> Vec<(PathBuf, Arc<View>)> {
+        let mut views: Vec<_> = self
+            .views
+            .0
+            .lock()
+            .values()
+            .map(|shown| (shown.settings.at.clone(), shown.view.clone()))
+            .collect();
+        views.sort_by(|one, other| one.0.cmp(&other.0));
+        views
+    }
+
     /// A read-only view of a folder binds every other view of it. This one appears nowhere.
     pub(super) fn freeze(&self, record: &Record) -> Frozen<'_> {
         let at = self
@@ -92,10 +105,8 @@ impl Leases {
                 read_only,
                 ..root.view_settings()
             };
-            let alias_settings = ViewSettings {
-                at: settings.at.join(checkout::GIT_ALIAS),
-                ..ViewSettings::default()
-            };
+            let alias_settings =
+                ViewSettings { at: settings.at.join(grafts::GIT_ALIAS), ..ViewSettings::default() };
             let old = before.remove(&record.id);
             changed.extend(old.is_none().then(|| settings.at.clone()));
             let (old_view, old_alias) =

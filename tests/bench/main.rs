@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod conflicts;
 mod contenders;
 mod lag;
 mod leases;
@@ -104,6 +105,9 @@ fn main() {
         }
     }
     println!("{files} files, medians of {} rounds\n\n{results}", arguments.rounds);
+    if is_chosen("conflicts") {
+        conflicts::compare(&backing, scratch.path(), arguments.rounds);
+    }
     if is_chosen("leases") {
         leases::compare(&backing, scratch.path(), arguments.rounds);
     }

@@ -6,6 +6,7 @@
 
 use std::collections::hash_map::Entry as Slot;
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::Mirror;
+use super::backing::{Stat, open_real};
 use super::lookup::Parent;
 use super::nodes::{Node, Nodes};
 use crate::View;
@@ -103,6 +105,20 @@ impl Mirror {
                 lane.entry(folder).or_default().extend(doubts);
             }
         }
+    }
+
+    /// Does now for these real files what the watcher will do a moment later.
+    pub fn refresh_files(self: &Arc<Self>, files: &[PathBuf]) {
+        let (mut folders, views) = (ByFolder::default(), self.boundary.views());
+        for (folder, name) in files.iter().filter_map(|file| file.parent().zip(file.file_name())) {
+            let Ok(stat) = open_real(folder, OFlags::PATH).and_then(Stat::of) else { continue };
+            let (identity, nodes) = (self.volumes.identify(&stat), self.nodes.lock());
+            for id in views.iter().filter_map(|view| nodes.find(view, identity, true)) {
+                folders.entry(id).or_default().insert(Doubt::Name(name.into()));
+            }
+        }
+        let echoes = Round::run(self, folders);
+        self.lanes.runtime.spawn(self.clone().echo(echoes.into()));
     }
 
     fn work_lane(self: Arc<Self>, view: u64) {

@@ -7,7 +7,8 @@ mod saves;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use fuser::FileType;
@@ -59,6 +60,18 @@ impl Changes {
         if let Some(tree) = self.0.get().and_then(Weak::upgrade) {
             tree.invalidate(path);
         }
+    }
+
+    /// Reports real files that a provider has replaced, so that the mirrors show that before its
+    /// request returns. It gives up on a folder that stays locked, and leaves that to the watcher.
+    pub fn report_real_files(&self, files: Vec<PathBuf>) {
+        let Some(tree) = self.0.get().and_then(Weak::upgrade) else { return };
+        let (done, waiting) = mpsc::channel::<()>();
+        tree.runtime.clone().spawn_blocking(move || {
+            tree.mirror.refresh_files(&files);
+            drop(done);
+        });
+        _ = waiting.recv_timeout(Duration::from_secs(1));
     }
 
     /// Reports a change without waiting. No report queues behind another.
@@ -139,10 +152,17 @@ impl Tree {
         let entry = match scratch {
             Some(version) => return self.nodes.lock().count_lookup(&path, version),
             None if in_scratch => return Err(Errno::NOENT.into()),
-            None => self.provider.lookup(&path).map_err(|error| error.at(&path))?,
+            None => self.provider.lookup(&path).map_err(|error| {
+                // A save can make its folder vanish, with the staging folder still inside.
+                if error.errno() == Errno::NOENT {
+                    self.nodes.lock().drop_scratch_below(&path);
+                }
+                error.at(&path)
+            })?,
         };
+        let is_fleeting = matches!(entry, Entry::FleetingFolder);
         let (version, content) = match entry {
-            Entry::Folder => (Version::folder(), None),
+            Entry::Folder | Entry::FleetingFolder => (Version::folder(), None),
             Entry::Link(target) => (Version::link(target), None),
             Entry::File(document) => (Version::document(&document), Some(document.content)),
             Entry::Mirror(view) => {
@@ -157,7 +177,7 @@ impl Tree {
         if let Some(content) = content {
             nodes.keep_recent(NodeId(told.attr.ino.0), content);
         }
-        Ok(told)
+        Ok(if is_fleeting { Told { entry_ttl: Duration::ZERO, ..told } } else { told })
     }
 
     fn names(&self, id: NodeId) -> Result<Vec<listing::Name>> {

@@ -193,6 +193,12 @@ impl Nodes {
         later.map(|(path, _)| path).take_while(move |path| path.starts_with(folder))
     }
 
+    pub fn drop_scratch_below(&mut self, folder: &Path) {
+        if self.scratch_below(folder).next().is_some() {
+            self.scratch.retain(|other, _| !other.starts_with(folder));
+        }
+    }
+
     /// The kernel never revives a removed folder, so a new one there needs a node of its own.
     pub fn note_removed(&mut self, path: &Path) {
         self.by_version.remove(&(path.to_owned(), Version::OF_FOLDERS));

@@ -11,6 +11,9 @@ use crate::git::pointer;
 pub const GIT_ALIAS: &str = ".dsh-git";
 
 pub fn graft_of(name: &OsStr) -> Option<Graft> {
+    if crate::urls::is_url_name(name) {
+        return Some(Graft::WhereMissing);
+    }
     match name.to_str()? {
         ".git" => Some(Graft::OverFile),
         GIT_ALIAS => Some(Graft::WhereMissing),

@@ -1,0 +1,203 @@
+//! Finds conflict blocks in a file's bytes. Where markers alone are not clear, the stages decide.
+
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+pub const BOM: &[u8] = b"\xef\xbb\xbf";
+/// How many marker-like lines after an opener are tried as parts of its block.
+const MAX_CANDIDATES: usize = 24;
+/// The most bytes of the stages that are searched for one file's unclear blocks.
+const SEARCH_BUDGET: usize = 1 << 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Marker {
+    Opener,
+    Base,
+    Separator,
+    Closer,
+}
+
+/// Ranges of bytes in the file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Block {
+    pub whole: Range<usize>,
+    pub ours: Range<usize>,
+    pub base: Option<Range<usize>>,
+    pub theirs: Range<usize>,
+    /// The lines of the opener and the closer, counted from 1.
+    pub lines: (usize, usize),
+}
+
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub blocks: Vec<Block>,
+    /// Some markers make no block, or more than one.
+    pub is_unclear: bool,
+}
+
+pub fn without_ending(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
+}
+
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(BOM).unwrap_or(bytes)
+}
+
+pub fn marker(line: &[u8], size: usize) -> Option<Marker> {
+    let (run, label) = without_ending(line).split_at_checked(size)?;
+    let kind = match run.first()? {
+        b'<' => Marker::Opener,
+        b'|' => Marker::Base,
+        b'=' => Marker::Separator,
+        b'>' => Marker::Closer,
+        _ => return None,
+    };
+    let is_labelled_right = label.is_empty() || kind != Marker::Separator && label[0] == b' ';
+    (is_labelled_right && run.iter().all(|byte| *byte == run[0])).then_some(kind)
+}
+
+/// Lines in a form that compares equal across line endings and a BOM, each between two `\n`.
+fn comparable(bytes: &[u8]) -> Vec<u8> {
+    let mut plain = vec![b'\n'];
+    for line in without_bom(bytes).lines_with_terminator() {
+        plain.extend_from_slice(without_ending(line));
+        plain.push(b'\n');
+    }
+    plain
+}
+
+pub fn occurs_in(stage: &[u8], lines: &[u8]) -> bool {
+    comparable(stage).contains_str(comparable(lines))
+}
+
+struct Found {
+    kind: Marker,
+    bytes: Range<usize>,
+    line: usize,
+}
+
+fn find_markers(text: &[u8], size: usize) -> Vec<Found> {
+    let (mut end, mut found) = (text.len() - without_bom(text).len(), Vec::new());
+    for (line, bytes) in (1..).zip(without_bom(text).lines_with_terminator()) {
+        end += bytes.len();
+        found.extend(marker(bytes, size).map(|kind| Found {
+            kind,
+            bytes: end - bytes.len()..end,
+            line,
+        }));
+    }
+    found
+}
+
+/// Each way to make a block of the first marker and some of those after it.
+fn readings(markers: &[Found]) -> Vec<Block> {
+    let of_kind =
+        |kind, within: Range<usize>| within.filter(move |index| markers[*index].kind == kind);
+    let (opener, mut blocks) = (&markers[0], Vec::new());
+    for closer in of_kind(Marker::Closer, 1..markers.len()) {
+        for separator in of_kind(Marker::Separator, 1..closer) {
+            for base in of_kind(Marker::Base, 1..separator).map(Some).chain([None]) {
+                let (base, separator, closer) = (
+                    base.map(|base| &markers[base].bytes),
+                    &markers[separator].bytes,
+                    &markers[closer],
+                );
+                blocks.push(Block {
+                    whole: opener.bytes.start..closer.bytes.end,
+                    ours: opener.bytes.end..base.unwrap_or(separator).start,
+                    base: base.map(|base| base.end..separator.start),
+                    theirs: separator.end..closer.bytes.start,
+                    lines: (opener.line, closer.line),
+                });
+            }
+        }
+    }
+    blocks
+}
+
+/// The block that the first markers make, if they come in just the usual order.
+fn plain_reading(markers: &[Found]) -> Option<Block> {
+    let kinds: Vec<_> = markers.iter().take(4).map(|found| found.kind).collect();
+    let count = match kinds[..] {
+        [_, Marker::Separator, Marker::Closer, ..] => 3,
+        [_, Marker::Base, Marker::Separator, Marker::Closer] => 4,
+        _ => return None,
+    };
+    readings(&markers[..count]).into_iter().next()
+}
+
+struct Stages {
+    sides: [Vec<u8>; 2],
+    budget: std::cell::Cell<usize>,
+}
+
+impl Stages {
+    fn has(&self, side: usize, lines: &[&[u8]]) -> bool {
+        self.budget.set(self.budget.get().saturating_sub(self.sides[side].len()));
+        let lines: Vec<_> = lines.iter().map(|part| without_bom(part)).collect();
+        self.budget.get() > 0 && self.sides[side].contains_str(comparable(&lines.concat()))
+    }
+
+    /// Whether these lines were committed, and so are no markers of this merge.
+    fn is_content(&self, lines: &[u8]) -> bool {
+        self.has(0, &[lines]) || self.has(1, &[lines])
+    }
+
+    fn fits(&self, text: &[u8], block: &Block, with_context: bool) -> bool {
+        let before =
+            text[..block.whole.start].lines_with_terminator().next_back().filter(|_| with_context);
+        let after = text[block.whole.end..].lines_with_terminator().next().filter(|_| with_context);
+        let has = |side, range: &Range<usize>| {
+            self.has(
+                side,
+                &[before.unwrap_or_default(), &text[range.clone()], after.unwrap_or_default()],
+            )
+        };
+        has(0, &block.ours) && has(1, &block.theirs)
+    }
+}
+
+/// Without stages, only blocks whose markers come in the usual order are found.
+pub fn parse(text: &[u8], size: usize, stages: Option<[&[u8]; 2]>) -> Parsed {
+    let markers = find_markers(text, size);
+    let sides = stages.unwrap_or_default();
+    let has_lookalikes = sides
+        .iter()
+        .any(|side| find_markers(side, size).iter().any(|found| found.kind != Marker::Separator));
+    let stages = std::cell::LazyCell::new(|| Stages {
+        sides: sides.map(comparable),
+        budget: SEARCH_BUDGET.into(),
+    });
+
+    let mut parsed = Parsed::default();
+    for (index, opener) in
+        markers.iter().enumerate().filter(|(_, found)| found.kind == Marker::Opener)
+    {
+        if parsed.blocks.last().is_some_and(|block| opener.bytes.start < block.whole.end) {
+            continue;
+        }
+        let ahead = &markers[index..markers.len().min(index + MAX_CANDIDATES)];
+        let plain = plain_reading(ahead);
+        if !has_lookalikes && plain.is_some() {
+            parsed.blocks.extend(plain);
+            continue;
+        }
+        let mut fitting = readings(ahead);
+        fitting.retain(|block| {
+            stages.fits(text, block, false) && !stages.is_content(&text[block.whole.clone()])
+        });
+        let was_ambiguous = fitting.len() > 1;
+        if was_ambiguous {
+            fitting.retain(|block| stages.fits(text, block, true));
+        }
+        match fitting.len() {
+            1 => parsed.blocks.extend(fitting),
+            0 if !was_ambiguous && stages.is_content(&text[opener.bytes.clone()]) => {}
+            // Someone has edited a side.
+            0 if !was_ambiguous && plain.is_some() => parsed.blocks.extend(plain),
+            _ => parsed.is_unclear = true,
+        }
+    }
+    parsed
+}

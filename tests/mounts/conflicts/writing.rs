@@ -1,0 +1,70 @@
+//! The ways to write a resolution, and to be refused.
+
+use std::thread;
+
+use super::Repo;
+use crate::support::eventually;
+
+#[test]
+fn f4_f6_each_way_of_writing_resolves_and_git_sees_it_at_once() {
+    let repo = Repo::with_three();
+    for (script, expected) in [
+        ("echo @theirs > 3/block", "2\n"),
+        ("printf 'a\\n@ours\\nb\\n' > 3/block", "a\n1\nb\n"),
+        ("echo @both | tee 3/block", "1\n2\n"),
+        ("sed -i '/^[<=>]/d' 3/block", "1\n2\n"),
+        ("{ echo a; /bin/echo b; echo c; } > 3/block", "a\nb\nc\n"),
+        ("exec 5> 3/block; echo @ours >&5; echo @theirs >&5; exec 5>&-", "1\n2\n"),
+        ("exec 5> all; echo '1: @ours' >&5; echo '#3 = @base' >&5; exec 5>&-", "0\n"),
+        ("echo x > ../../conflict:/3", "x\n"),
+    ] {
+        let check = "[ $(stat -c %s ../../roots/app/b) = $(stat -c %s ~/app/b) ]; test ! -e 3";
+        repo.world.sh(&repo.folder, &format!("stat ../../roots/app/b; {script}; {check}")).ok();
+        repo.assert_file("b", expected.as_bytes());
+        repo.sh("git merge --abort; ! git merge -q topic");
+    }
+}
+
+#[test]
+fn a_refusal_changes_nothing_and_gives_its_reason() {
+    let repo = Repo::with_three();
+    for (name, content, reason) in [
+        ("1/block", "<<<<<<< HEAD\nx\n", "conflict marker"),
+        ("1/ours", "x", "only a conflict's `block`"),
+        ("1/notes", "x", "only a conflict's `block`"),
+        ("all", "1: @ours\n3: @mine\n", "is not a directive"),
+        ("all", "1: some text\n", "is not a directive"),
+        ("all", "1: @ours\r\n9: @ours\r\n", "no conflict 9"),
+    ] {
+        repo.assert_refused(name, content, reason);
+    }
+    repo.world.sh(&repo.folder, ": > 1/block").ok();
+    eventually(|| repo.world.errors().contains("the resolution is empty"));
+
+    let stale = "exec 5> 3/block; sed -i s/1/edited/ ~/app/b; echo @ours >&5; exec 5>&-";
+    repo.world.sh(&repo.folder, stale).ok();
+    repo.assert_refused("3/block", "@ours", "stale");
+    assert_eq!((repo.numbers(), repo.read("4/ours")), (vec![1, 2, 4], "edited\n".into()));
+    repo.sh("dsh-vfs root set app --read-only");
+    repo.assert_refused("1/block", "@ours", "read-only root");
+    repo.assert_refused("all", "@ours", "read-only root");
+}
+
+#[test]
+fn eight_writers_in_one_file_lose_nothing() {
+    let repo = Repo::new();
+    let text =
+        |word: &str| (1..=64).map(|n| format!("{word} {n}\nw\nx\ny\nz{n}\n")).collect::<String>();
+    repo.merge("", ["base", "ours", "theirs"].map(text).each_ref().map(String::as_bytes));
+    thread::scope(|scope| {
+        for writer in 1..=8 {
+            let repo = &repo;
+            scope.spawn(move || {
+                (writer..=64)
+                    .step_by(8)
+                    .for_each(|n| repo.resolve(&format!("{n}/block"), format!("done {n}")))
+            });
+        }
+    });
+    repo.assert_file("f", text("done").as_bytes());
+}
