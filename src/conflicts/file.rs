@@ -43,6 +43,8 @@ pub struct ConflictedFile {
     pub blocks: Vec<Block>,
     /// Why it can be resolved only as a whole, if so.
     pub whole_because: Option<String>,
+    /// That is because of its markers, so it may hold resolutions and merged changes too.
+    pub is_unclear: bool,
     recovered_bases: OnceLock<Vec<Option<Vec<u8>>>>,
 }
 
@@ -69,6 +71,7 @@ impl ConflictedFile {
             marker_size,
             blocks: Vec::new(),
             whole_because: None,
+            is_unclear: false,
             recovered_bases: OnceLock::new(),
         };
         file.whole_because = match failure {
@@ -107,7 +110,18 @@ impl ConflictedFile {
         self.marker_size += usize::from(may_be_renamed);
         let parsed = (sides.is_some() || may_be_renamed)
             .then(|| markers::parse(&self.text, self.marker_size, sides.map(Into::into)));
-        let parsed = parsed.unwrap_or_default();
+        let mut parsed = parsed.unwrap_or_default();
+        if parsed.blocks.is_empty()
+            && !parsed.is_unclear
+            && let Some(sides) = sides.map(Into::into)
+            && let Some(size) = markers::size_in_use(&self.text, sides)
+        {
+            let blocks = markers::parse(&self.text, size, Some(sides)).blocks;
+            if !blocks.is_empty() {
+                (parsed.blocks, self.marker_size) = (blocks, size);
+            }
+        }
+        self.is_unclear = parsed.is_unclear;
         if parsed.is_unclear {
             return Some("its markers are incomplete, can be read in several ways, or are in a style of jj's".into());
         }
@@ -116,6 +130,9 @@ impl ConflictedFile {
             _ if !self.blocks.is_empty() => None,
             None => Some(entry.kind().into()),
             Some(_) if self.text.is_empty() => Some("the working file is missing or empty".into()),
+            Some(_) if entry.has_driver && entry.text(Side::Ours) == Some(&self.text) => {
+                Some("its merge driver left ours as it was".into())
+            }
             Some((ours, theirs)) => {
                 (ours.object == theirs.object).then(|| "the sides differ in mode only".into())
             }
@@ -151,7 +168,20 @@ impl ConflictedFile {
             self.entry.text(Side::Ours)?,
             self.entry.text(Side::Theirs)?,
         ];
-        self.recovered_bases.get_or_init(|| base::recover(&self.text, &self.blocks, stages))[index]
-            .clone()
+        let base = self
+            .recovered_bases
+            .get_or_init(|| base::recover(&self.text, &self.blocks, stages))[index]
+            .clone();
+        // Lines that were deleted next to the block would look like a part of its base.
+        let is_affordable =
+            self.blocks.len().saturating_mul(self.text.len()) <= markers::SEARCH_BUDGET;
+        base.filter(|_| {
+            !is_affordable
+                || markers::has_original_context(
+                    &self.text,
+                    &self.blocks[index],
+                    [stages[1], stages[2]],
+                )
+        })
     }
 }

@@ -31,6 +31,7 @@ pub struct Unmerged {
     stages: [Option<Stage>; 3],
     pub marker_size: usize,
     pub merges_as_binary: bool,
+    pub has_driver: bool,
 }
 
 impl Unmerged {
@@ -121,10 +122,11 @@ impl Merge {
         }
         load_attributes(repository, &mut unmerged)?;
         load_texts(repository, &mut unmerged, earlier)?;
-        Ok(Self {
-            operation: load_operation(repository)?,
-            unmerged: unmerged.into_iter().map(Arc::new).collect(),
-        })
+        let operation = load_operation(repository)?;
+        if unmerged.is_empty() && operation.key.is_empty() {
+            return Ok(Self::default());
+        }
+        Ok(Self { operation, unmerged: unmerged.into_iter().map(Arc::new).collect() })
     }
 }
 
@@ -146,6 +148,7 @@ fn load_attributes(repository: &Repository, unmerged: &mut [Unmerged]) -> Result
             .filter(|size| *size > 0)
             .unwrap_or(DEFAULT_MARKER_SIZE);
         entry.merges_as_binary = matches!(answer[5], b"unset" | b"binary");
+        entry.has_driver = !matches!(answer[5], b"unspecified" | b"set" | b"text");
     }
     Ok(())
 }

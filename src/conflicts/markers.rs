@@ -8,7 +8,7 @@ pub const BOM: &[u8] = b"\xef\xbb\xbf";
 /// How many marker-like lines after an opener are tried as parts of its block.
 const MAX_CANDIDATES: usize = 24;
 /// The most bytes of the stages that are searched for one file's unclear blocks.
-const SEARCH_BUDGET: usize = 1 << 30;
+pub const SEARCH_BUDGET: usize = 1 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Marker {
@@ -145,6 +145,15 @@ impl Stages {
     }
 
     fn fits(&self, text: &[u8], block: &Block, with_context: bool) -> bool {
+        self.fitting_sides(text, block, with_context).all(|fits| fits)
+    }
+
+    fn fitting_sides(
+        &self,
+        text: &[u8],
+        block: &Block,
+        with_context: bool,
+    ) -> impl Iterator<Item = bool> {
         let before =
             text[..block.whole.start].lines_with_terminator().next_back().filter(|_| with_context);
         let after = text[block.whole.end..].lines_with_terminator().next().filter(|_| with_context);
@@ -154,7 +163,7 @@ impl Stages {
                 &[before.unwrap_or_default(), &text[range.clone()], after.unwrap_or_default()],
             )
         };
-        has(0, &block.ours) && has(1, &block.theirs)
+        [has(0, &block.ours), has(1, &block.theirs)].into_iter()
     }
 }
 
@@ -193,11 +202,42 @@ pub fn parse(text: &[u8], size: usize, stages: Option<[&[u8]; 2]>) -> Parsed {
         }
         match fitting.len() {
             1 => parsed.blocks.extend(fitting),
-            0 if !was_ambiguous && stages.is_content(&text[opener.bytes.clone()]) => {}
             // Someone has edited a side.
-            0 if !was_ambiguous && plain.is_some() => parsed.blocks.extend(plain),
+            0 if !was_ambiguous
+                && plain
+                    .as_ref()
+                    .is_some_and(|block| !stages.is_content(&text[block.whole.clone()])) =>
+            {
+                parsed.blocks.extend(plain)
+            }
+            0 if !was_ambiguous && stages.is_content(&text[opener.bytes.clone()]) => {}
             _ => parsed.is_unclear = true,
         }
     }
+    let is_stray = |closer: &Found| {
+        let next = parsed.blocks.partition_point(|block| block.whole.end < closer.bytes.end);
+        parsed.blocks.get(next).is_none_or(|block| block.whole.start > closer.bytes.start)
+            && !stages.is_content(&text[closer.bytes.clone()])
+    };
+    parsed.is_unclear |= markers.iter().filter(|found| found.kind == Marker::Closer).any(is_stray);
     parsed
+}
+
+/// The length of the first opener that neither side holds. A merge can change the size that the
+/// attributes give, after git has written markers of the old one.
+pub fn size_in_use(text: &[u8], sides: [&[u8]; 2]) -> Option<usize> {
+    let size_of = |line: &[u8]| {
+        let size = line.iter().take_while(|byte| **byte == b'<').count();
+        (size >= 3 && marker(line, size) == Some(Marker::Opener)).then_some(size)
+    };
+    let openers =
+        without_bom(text).lines_with_terminator().filter_map(|line| Some((size_of(line)?, line)));
+    let is_new = |line| !sides.iter().any(|side| occurs_in(side, line));
+    openers.take(MAX_CANDIDATES).find_map(|(size, line)| is_new(line).then_some(size))
+}
+
+/// Whether the lines next to a block are those next to at least one of its sides in the stages.
+pub fn has_original_context(text: &[u8], block: &Block, sides: [&[u8]; 2]) -> bool {
+    let stages = Stages { sides: sides.map(comparable), budget: SEARCH_BUDGET.into() };
+    stages.fitting_sides(text, block, true).any(|fits| fits)
 }

@@ -100,6 +100,10 @@ impl Conflicts {
             .collect()
     }
 
+    fn has_failures(&self, checkout: &Checkout) -> bool {
+        self.board(checkout).is_ok_and(|board| !board.lock().failures.is_empty())
+    }
+
     /// The repository whose `.git` is in `holder`, if that leads to one that is ours to read.
     fn open_repository(&self, folder: &Path, holder: &Path) -> Result<Repository> {
         let repository = Repository::discover(folder)?;

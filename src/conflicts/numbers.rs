@@ -24,8 +24,8 @@ pub struct PathNumbers {
     pub objects: Vec<String>,
     /// In the order of the file.
     pub conflicts: Vec<Numbered>,
-    /// We have resolved it, so a file without markers is no conflict of the whole file.
-    pub is_settled: bool,
+    /// The version of the file that we resolved it to. That one is no conflict of the whole file.
+    pub settled_as: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,9 +60,16 @@ pub fn key(real: &std::path::Path) -> String {
     real.as_os_str().as_encoded_bytes().escape_ascii().to_string()
 }
 
+/// Changes whenever the working file is written, even with the same bytes.
+pub fn version(file: &ConflictedFile) -> u64 {
+    digest([format!("{:?}", file.stamp).as_bytes()])
+}
+
 fn fingerprints(file: &ConflictedFile, is_settled: bool) -> Vec<Numbered> {
     if file.whole_because.is_some() && !is_settled {
-        return vec![Numbered { number: 0, text: 0, context: 0 }];
+        // A text that was too large to read goes by its attributes.
+        let text = if file.text.is_empty() { version(file) } else { digest([&file.text[..]]) };
+        return vec![Numbered { number: 0, text, context: 0 }];
     }
     let fingerprint = |block: &super::markers::Block| {
         let before =
@@ -126,8 +133,7 @@ impl Numbers {
         if known.objects != objects {
             *known = PathNumbers { objects, ..PathNumbers::default() };
         }
-        known.is_settled &= file.blocks.is_empty();
-        let mut conflicts = fingerprints(file, known.is_settled);
+        let mut conflicts = fingerprints(file, known.settled_as == Some(version(file)));
         carry_over(&known.conflicts, &mut conflicts, |conflict| (conflict.text, conflict.context));
         carry_over(&known.conflicts, &mut conflicts, |conflict| conflict.text);
         for conflict in conflicts.iter_mut().filter(|conflict| conflict.number == 0) {

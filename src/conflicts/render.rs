@@ -63,6 +63,7 @@ pub fn file_summary(checkout: &Checkout, listed: &Listed) -> String {
 pub fn index(checkout: &Checkout, board: &Board) -> String {
     let mut text = format!("# Conflicts in {}\n\n", checkout.name);
     match board.files.is_empty() {
+        true if !board.failures.is_empty() => {}
         true => text.push_str("There are no conflicts.\n"),
         false => _ = writeln!(text, "{}.\n\n{HELP}", counts(board)),
     }

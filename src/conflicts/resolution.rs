@@ -14,14 +14,46 @@ fn invalid(message: impl Into<String>, hint: &str) -> Error {
     Code::Invalid.because(message).hint(hint)
 }
 
-pub fn check_not_empty(content: &[u8]) -> Result<()> {
-    match without_bom(content).is_empty() {
-        true => Err(invalid(
+/// Refuses content that is surely not what its writer meant.
+pub fn check_content(content: &[u8]) -> Result<()> {
+    let is_heading = |line: &[u8]| {
+        let parts = line.strip_prefix(b"## ").and_then(|rest| rest.split_once_str(": `"));
+        parts.is_some_and(|(number, rest)| {
+            number.iter().all(u8::is_ascii_digit) && rest.contains_str("`, lines ")
+        })
+    };
+    let only = without_bom(content).trim_ascii_end();
+    Err(if without_bom(content).is_empty() {
+        invalid(
             "the resolution is empty",
             "Write the text to keep, or a line such as @ours. Write @delete to keep nothing.",
-        )),
-        false => Ok(()),
-    }
+        )
+    } else if content.contains(&0) {
+        invalid("the resolution holds NUL bytes, as UTF-16 does", "Save it as UTF-8.")
+    } else if content.lines().any(is_heading) {
+        invalid(
+            "the resolution is an edited copy of `all`",
+            "Edit each conflict's own block, or write lines such as `3: @theirs`.",
+        )
+    } else if let Some(token) = TOKENS
+        .iter()
+        .find(|token| token.as_bytes() != only && only.eq_ignore_ascii_case(token.as_bytes()))
+    {
+        invalid(
+            format!("{:?} may be a token or literal text", only.as_bstr()),
+            &format!("Write {token} for the token."),
+        )
+    } else {
+        return Ok(());
+    })
+}
+
+/// Whether a line names conflicts by number and ends in a token, however it is punctuated.
+fn looks_like_a_directive(line: &[u8]) -> bool {
+    let Some((numbers, word)) = line.trim_ascii().rsplit_once_str("@") else { return false };
+    numbers.iter().any(u8::is_ascii_digit)
+        && !numbers.iter().any(u8::is_ascii_alphabetic)
+        && TOKENS.iter().any(|token| word.eq_ignore_ascii_case(&token.as_bytes()[1..]))
 }
 
 /// The directives in a write to `all`. `None` if it has none, and so is one content for every conflict.
@@ -38,7 +70,10 @@ pub fn directives(content: &[u8]) -> Result<Option<BTreeMap<u64, &[u8]>>> {
             number.strip_prefix(b"#").unwrap_or(number).trim_ascii().to_str().ok()?.parse().ok()?;
         Some((number, rest[1..].trim_ascii()))
     };
-    if !lines.iter().any(|line| parts(line).is_some_and(|(_, token)| token.starts_with(b"@"))) {
+    if !lines.iter().any(|line| {
+        looks_like_a_directive(line)
+            || parts(line).is_some_and(|(_, token)| token.starts_with(b"@"))
+    }) {
         // `1: text` alone is far more likely a mistaken directive than text for every conflict.
         if lines.is_empty() || !lines.iter().all(|line| parts(line).is_some()) {
             return Ok(None);
@@ -114,14 +149,46 @@ pub fn expand(file: &ConflictedFile, index: usize, content: &[u8]) -> Result<Vec
             None => Ok(()),
         }
     };
+    // After a rename onto an added file, a side holds a conflict of its own, with longer markers.
+    let keep = |side: &[u8]| {
+        let is_opener = |line| marker(line, file.marker_size + 1) == Some(Marker::Opener);
+        match file.entry.stage(Side::Base).is_none() && side.lines_with_terminator().any(is_opener)
+        {
+            true => Err(invalid(
+                "that side holds conflict markers of its own",
+                "Write the lines to keep as literal text.",
+            )),
+            false => Ok(()),
+        }
+    };
+    let separator = vec![b'='; file.marker_size];
+    let (first, second) = (&file.text[block.ours.clone()], &file.text[block.theirs.clone()]);
+    if without_bom(content).lines().eq(first.lines().chain([&separator[..]]).chain(second.lines()))
+    {
+        return Err(invalid(
+            "the result would hold the conflict marker between the sides",
+            "Remove that line too, or write @both.",
+        ));
+    } else if without_bom(content).trim_ascii().lines().all(looks_like_a_directive)
+        && !content.trim_ascii().is_empty()
+    {
+        return Err(invalid(
+            "a numbered directive is for `all`",
+            "Write just the token, such as @theirs.",
+        ));
+    }
+    let content =
+        if without_bom(content).trim_ascii() == b"@delete" { b"@delete" } else { content };
     for line in without_bom(content).lines_with_terminator().map(without_ending) {
-        match line {
-            b"@ours" => add(&ours, false),
-            b"@theirs" => add(&theirs, false),
-            b"@both" => [&ours, &theirs].iter().for_each(|side| add(side, false)),
-            b"@delete" if without_bom(content).trim_ascii() == line => {
-                add(b"", ours.starts_with(BOM))
-            }
+        // An indented token is literal, but spaces after one cannot be seen.
+        let is_token = TOKENS.iter().any(|token| token.as_bytes() == line.trim_ascii_end());
+        match if is_token { line.trim_ascii_end() } else { line } {
+            b"@ours" => keep(&ours).map(|()| add(&ours, false))?,
+            b"@theirs" => keep(&theirs).map(|()| add(&theirs, false))?,
+            b"@both" => [&ours, &theirs]
+                .iter()
+                .try_for_each(|side| keep(side).map(|()| add(side, false)))?,
+            b"@delete" if content == b"@delete" => add(b"", ours.starts_with(BOM)),
             b"@base" => {
                 let base = side(Side::Base)?;
                 // After a criss-cross merge, the base holds a conflict of its own.

@@ -14,7 +14,7 @@ use super::Conflicts;
 use super::board::{Board, Listed};
 use super::file::{ConflictedFile, Side, Stamp, stamp};
 use super::numbers::{self, PathNumbers};
-use super::resolution::{check_not_empty, directives, expand, whole_choice};
+use super::resolution::{check_content, directives, expand, whole_choice};
 use crate::checkouts::Checkout;
 use crate::error::{Code, Context, Error, Result};
 use crate::git::{GitConfig, path_from};
@@ -55,7 +55,7 @@ impl Conflicts {
         content: &[u8],
         writer: u64,
     ) -> Result<()> {
-        check_not_empty(content)?;
+        check_content(content)?;
         let board = self.board(checkout)?;
         // One writer at a time, since nested roots show the same files.
         let (writing, mut board) = (self.writing.lock(), board.lock());
@@ -90,6 +90,19 @@ impl Conflicts {
                     return Err(Code::Invalid
                         .because("there is no conflict to resolve")
                         .hint("Read index.md."));
+                }
+                (None, None)
+                    if let Some(unclear) = files
+                        .values()
+                        .find(|listed| listed.file.is_unclear && !listed.numbers.is_empty()) =>
+                {
+                    let refusal = format!(
+                        "conflict {} replaces a whole file that may hold other work",
+                        unclear.numbers[0]
+                    );
+                    return Err(Code::Invalid.because(refusal).hint(
+                        "Mend its markers, or write @ours, @theirs or @delete to its own block.",
+                    ));
                 }
                 (None, None) => open.iter().map(|number| (*number, content)).collect(),
             };
@@ -132,7 +145,7 @@ impl Conflicts {
             let file = ConflictedFile::load(real.clone(), listed.file.entry.clone());
             let mut after = before.clone();
             after.conflicts.retain(|conflict| !chosen.contains_key(&conflict.number));
-            after.is_settled = after.conflicts.is_empty();
+            after.settled_as = after.conflicts.is_empty().then(|| numbers::version(&file));
             // Which blocks are gone shows in the file, unless some are alike.
             board.numbers.is_unsaved |= file.whole_because.is_some() || before.has_twins();
             board.numbers.paths.insert(key, after);
@@ -249,6 +262,21 @@ fn changed_meanwhile(path: &Path) -> Error {
         .hint("Read it again, and repeat the write.")
 }
 
+/// Like `create_dir_all`, but it follows no link.
+fn create_folders(folder: &Path) -> io::Result<()> {
+    let Some((above, name)) =
+        folder.parent().zip(folder.file_name()).filter(|_| !crate::files::exists(folder))
+    else {
+        return Ok(());
+    };
+    create_folders(above)?;
+    Ok(rustix::fs::mkdirat(
+        open_real(above, OFlags::PATH | OFlags::DIRECTORY)?,
+        name,
+        0o777.into(),
+    )?)
+}
+
 /// A file's next content, on disk beside it. Its folder is reached without following a link.
 struct Staged {
     next: Option<tempfile::TempPath>,
@@ -259,6 +287,9 @@ struct Staged {
 impl Staged {
     fn new(real: &Path, outcome: Outcome) -> Result<Self> {
         let stage = || -> io::Result<Self> {
+            if !matches!(outcome, Outcome::Deleted) {
+                create_folders(real.parent().unwrap_or(real))?;
+            }
             let folder =
                 match open_real(real.parent().unwrap_or(real), OFlags::PATH | OFlags::DIRECTORY) {
                     Err(rustix::io::Errno::NOENT) if matches!(outcome, Outcome::Deleted) => {

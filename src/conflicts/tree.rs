@@ -12,6 +12,7 @@ use super::{Conflicts, render};
 use crate::checkouts::Checkout;
 use crate::markdown::one_line;
 
+const VIMS_PROBE: &str = "4913";
 const LISTED: [&str; 5] = ["block", "ours", "theirs", "base", "info.md"];
 
 /// Only in its usual spelling, so that each conflict has one name.
@@ -29,6 +30,7 @@ pub(super) fn admit_temporary(name: &str) -> Result<Admission> {
         || name.starts_with("sed")
         || name.ends_with('~')
         || name.ends_with(".tmp")
+        || name == VIMS_PROBE
     {
         true => Ok(Admission::Scratch),
         false => Err(only_resolutions()),
@@ -56,6 +58,13 @@ impl Conflicts {
                 "- `{}/index.md`: {}",
                 checkout.name,
                 counts.unwrap_or_else(|error| one_line(error.message))
+            );
+        }
+        for checkout in self.checkouts.all().iter().filter(|checkout| self.has_failures(checkout)) {
+            _ = writeln!(
+                rows,
+                "- `{}/index.md`: a repository could not be examined",
+                checkout.name
             );
         }
         let rows = if rows.is_empty() { "There are no conflicts.\n" } else { &rows };

@@ -171,7 +171,7 @@ fn u13_conflicts_of_a_whole_file() {
             ));
             assert!(repo.read("1/block").contains(reason), "{}", repo.read("index.md"));
             repo.assert_refused("all", "@both", "@ours, @theirs or @delete");
-            repo.resolve("all", choice);
+            repo.resolve(if *reason == "jj's" { "1/block" } else { "all" }, choice);
             assert_eq!(
                 repo.sh("ls -F; (cat * 2> /dev/null || true) | tr -d '\\0'"),
                 *expected,
@@ -220,4 +220,69 @@ fn markers_in_a_file_that_is_not_unmerged_are_no_conflict() {
         repo.world.sh(&repo.world.mount, "cat roots/app/example:conflicts").ok(),
         "It has no conflicts.\n"
     );
+}
+
+#[test]
+fn a_file_is_ready_only_when_nothing_of_the_conflict_is_left() {
+    let repo = Repo::new();
+    let example =
+        [0, 1, 2].map(|side| format!("<<<<<<< HEAD\na\n=======\nb\n>>>>>>> old\n-\nside {side}\n"));
+    let plain: [&[u8]; 3] = [b"0\n", b"1\n", b"2\n"];
+    for (prepare, sides, afterwards, place) in [
+        ("", example.each_ref().map(String::as_bytes), "sed -i 's/side 1/edited/' f", "lines 7-11"),
+        ("", plain, "sed -i 1d f", "markers are incomplete"),
+        (
+            "",
+            plain,
+            "echo 'f conflict-marker-size=12' > .gitattributes; git add .gitattributes",
+            "lines 1-5",
+        ),
+        (
+            "git config merge.x.driver false; echo 'f merge=x' > .gitattributes",
+            plain,
+            "",
+            "merge driver",
+        ),
+        (
+            "",
+            [b"0\0", b"1\0", b"2\0"],
+            "echo @theirs > ~/dsh-vfs/conflicts/app/all; git checkout -qm f",
+            "binary",
+        ),
+    ] {
+        repo.merge(prepare, sides);
+        repo.sh(afterwards);
+        assert!(
+            repo.numbers().len() == 1 && repo.read("index.md").contains(place),
+            "{}",
+            repo.read("index.md")
+        );
+    }
+}
+
+#[test]
+fn work_done_by_hand_is_neither_overwritten_nor_undone() {
+    let repo = Repo::new();
+    repo.diverge_by(["mkdir d; echo 0 > d/f", "echo 1 > d/f", "rm d/f"]);
+    repo.sh("! git merge -q topic");
+    assert_eq!(repo.numbers(), [1]);
+    repo.sh("echo more >> d/f");
+    repo.assert_refused("1/block", "@ours", "stale");
+    repo.sh("rm -r d");
+    repo.resolve("all", "@ours");
+    repo.assert_file("d/f", b"1\n");
+
+    repo.merge("", [b"a\nb\nc\nd\ne\n", b"a\n1\nc\nd\ne\n", b"a\n2\nc\nd\ne\n"]);
+    repo.sh("sed -i '/^[cd]$/d' f");
+    repo.assert_refused("1/block", "@base", "no base of its own");
+    repo.sh("sed -i '/^>/d' f");
+    repo.assert_refused("all", "@ours", "may hold other work");
+}
+
+#[test]
+fn a_side_that_holds_a_conflict_of_its_own_is_refused() {
+    let repo = Repo::new();
+    repo.diverge_by(["seq 20 > f", "echo 1 >> f; echo own > g", "mv f g; echo 2 >> g"]);
+    repo.sh("! git merge -q topic");
+    repo.assert_refused("all", "@theirs", "markers of its own");
 }

@@ -76,7 +76,7 @@ fn every_sample_case() {
 #[test]
 fn taking_one_side_everywhere_equals_gits_own_strategy_option() {
     const LINES: [&str; 10] = ["a", "b", "c", "d", "e", "f", "g", "", "}", "=== x"];
-    type Edit = (u8, usize);
+    type Line = (usize, (u8, usize), (u8, usize));
     // Each side keeps, drops, replaces or adds to each line of the base.
     let edit = || (0..8_u8, 0..LINES.len());
     let file = (
@@ -84,8 +84,7 @@ fn taking_one_side_everywhere_equals_gits_own_strategy_option() {
         any::<[bool; 3]>(),
         0..4_u8,
     );
-    let render = |(lines, ends_whole, form): &(Vec<(usize, Edit, Edit)>, [bool; 3], u8),
-                  side: usize| {
+    let render = |(lines, ends_whole, form): &(Vec<Line>, [bool; 3], u8), side: usize| {
         let ending = if *form == 0 { "\r\n" } else { "\n" };
         let kept =
             lines.iter().flat_map(|(line, ours, theirs)| match [(7, 0), *ours, *theirs][side] {

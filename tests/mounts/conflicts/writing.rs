@@ -11,6 +11,7 @@ fn f4_f6_each_way_of_writing_resolves_and_git_sees_it_at_once() {
     for (script, expected) in [
         ("echo @theirs > 3/block", "2\n"),
         ("printf 'a\\n@ours\\nb\\n' > 3/block", "a\n1\nb\n"),
+        ("printf '@theirs \\r\\n' > 3/block", "2\n"),
         ("echo @both | tee 3/block", "1\n2\n"),
         ("sed -i '/^[<=>]/d' 3/block", "1\n2\n"),
         ("{ echo a; /bin/echo b; echo c; } > 3/block", "a\nb\nc\n"),
@@ -30,6 +31,12 @@ fn a_refusal_changes_nothing_and_gives_its_reason() {
     let repo = Repo::with_three();
     for (name, content, reason) in [
         ("1/block", "<<<<<<< HEAD\nx\n", "conflict marker"),
+        ("1/block", "top 1\n=======\ntop 2\n", "conflict marker"),
+        ("1/block", "@Theirs\n", "Write @theirs"),
+        ("1/block", "1: @theirs\n", "is for `all`"),
+        ("1/block", "@\0o\0", "UTF-16"),
+        ("all", "## 1: `a`, lines 1-5\ntop 1\n", "edited copy"),
+        ("all", "1,2 @ours\n", "is not a directive"),
         ("1/ours", "x", "only a conflict's `block`"),
         ("1/notes", "x", "only a conflict's `block`"),
         ("all", "1: @ours\n3: @mine\n", "is not a directive"),
