@@ -79,6 +79,8 @@ async fn status(State(app): Shared) -> Json<Status> {
 }
 
 async fn unmount(_: Proven, State(app): Shared) -> Json<Status> {
+    // Before the answer, or the caller could still reach us and take us for another daemon.
+    remove_socket(&app.state);
     app.stop.notify_one();
     status(State(app)).await
 }

@@ -118,6 +118,14 @@ os.waitpid(os.posix_spawnp('sh', ['sh', '-c', 'dsh-vfs unmount'], os.environ), 0
 }
 
 #[test]
+fn a_daemon_that_has_agreed_to_stop_takes_no_more_calls() {
+    let world = World::new();
+    let rounds =
+        "for _ in $(seq 20); do dsh-vfs mount; dsh-vfs unmount; test ! -e dsh-vfs/roots; done";
+    world.sh(&world.home, rounds).ok();
+}
+
+#[test]
 fn the_daemon_keeps_nothing_of_the_shell_that_started_it() {
     let world = World::new();
     world.sh(&world.home, "(flock 9; dsh-vfs mount) 9> lock 8>&1; flock -n lock true").ok();
