@@ -10,6 +10,7 @@ use crate::checkouts::Checkouts;
 use crate::conflicts::{self, Conflicts};
 use crate::error::{Context, Result};
 use crate::git::Trust;
+use crate::github::{GitHub, Kind};
 use crate::guide::{self, Refusals, live_file};
 use crate::roots::{self, Roots};
 use crate::state::{Config, StateFolder};
@@ -24,6 +25,7 @@ pub struct App {
     pub refusals: Arc<Refusals>,
     pub roots: Arc<Roots>,
     pub leases: Arc<Leases>,
+    pub github: Arc<GitHub>,
     pub tree: Arc<Urls>,
     /// Asks the daemon to unmount and end.
     pub stop: Notify,
@@ -61,6 +63,8 @@ impl App {
             boundary.clone(),
             changes.clone(),
         )?);
+        let github = Arc::new(GitHub::new(&state, config.github.clone(), checkouts.clone()));
+        let [issues, pulls] = [Kind::Issue, Kind::Pull].map(|kind| github.folder(kind));
         let refusals = Arc::new(Refusals::default());
 
         let (listed, refused) = (roots.clone(), refusals.clone());
@@ -70,11 +74,13 @@ impl App {
             .with(".ignore", live_file(|| guide::IGNORE.to_owned()))
             .with(roots::FOLDER, roots.clone())
             .with(worktrees::FOLDER, leases.clone())
-            .with(conflicts::FOLDER, conflicts.clone());
+            .with(conflicts::FOLDER, conflicts.clone())
+            .with(Kind::Issue.folder(), issues.clone())
+            .with(Kind::Pull.folder(), pulls.clone());
         let tree = Arc::new(Urls {
             tree,
             checkouts,
-            schemes: vec![("conflict", conflicts.clone())],
+            schemes: vec![("conflict", conflicts.clone()), ("issue", issues), ("pr", pulls)],
             conflicts,
         });
         Ok(Self {
@@ -85,6 +91,7 @@ impl App {
             refusals,
             roots,
             leases,
+            github,
             tree,
             stop: Notify::new(),
         })

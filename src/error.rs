@@ -66,6 +66,18 @@ impl From<Error> for dsh_vfs_mount::Error {
     }
 }
 
+impl From<dsh_vfs_mount::Error> for Error {
+    fn from(error: dsh_vfs_mount::Error) -> Self {
+        let code = match error.errno() {
+            Errno::NOENT => Code::NotFound,
+            Errno::INVAL => Code::Invalid,
+            _ => Code::Failed,
+        };
+        let hint = error.refusal().map(|refusal| refusal.remedy.clone());
+        Self { code, message: error.to_string(), hint }
+    }
+}
+
 pub trait Context<T> {
     /// Turns a lower error into a failure to do `what`.
     fn context(self, what: impl Display) -> Result<T>;

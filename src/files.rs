@@ -65,6 +65,13 @@ pub fn ctime(metadata: &Metadata) -> i64 {
     metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec())
 }
 
+/// Enough of a file's attributes to see that it has changed. `None` if it is missing.
+pub type Stamp = Option<(u64, u64, i64)>;
+
+pub fn stamp(path: &Path) -> Stamp {
+    path.symlink_metadata().ok().map(|found| (found.ino(), found.len(), ctime(&found)))
+}
+
 fn mtime(metadata: &Metadata) -> i64 {
     metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec())
 }

@@ -11,6 +11,7 @@ mod daemon;
 mod error;
 mod files;
 mod git;
+mod github;
 mod grafts;
 mod guide;
 mod markdown;

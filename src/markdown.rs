@@ -26,6 +26,23 @@ pub fn fenced(text: &str) -> String {
     format!("{fence}\n{text}{}{fence}\n", if text.ends_with('\n') { "" } else { "\n" })
 }
 
+/// Somebody's prose, after an empty line. It is fenced if a line of it could pass for one of our
+/// headings, or could open a block that swallows them.
+pub fn passage(text: &str) -> String {
+    let clean = |line: &str| line.split('\t').map(one_line).collect::<Vec<_>>().join("\t") + "\n";
+    let text: String = text.trim_end().lines().map(clean).collect();
+    let is_markup = |line: &str| {
+        let line = line.trim_start();
+        ["#", "```", "~~~", "<", "="].iter().any(|sign| line.starts_with(sign))
+            || !line.is_empty() && line.trim_end().bytes().all(|byte| byte == b'-')
+    };
+    match text.lines().any(is_markup) {
+        true => format!("\n{}", fenced(&text)),
+        false if text.is_empty() => text,
+        false => format!("\n{text}"),
+    }
+}
+
 fn longest_backtick_run(text: &str) -> usize {
     text.split(|character| character != '`').map(str::len).max().unwrap_or(0)
 }

@@ -7,7 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dsh_vfs_mount::{Admission, Change, Entry, Kind, Provider, Routes};
+use dsh_vfs_mount::{Admission, Change, Entry, Errno, Kind, Provider, Routes};
 
 use crate::checkouts::{Checkout, Checkouts};
 use crate::conflicts::Conflicts;
@@ -65,6 +65,15 @@ pub trait Scheme: Send + Sync {
         path: &Path,
         change: Change<'_>,
     ) -> dsh_vfs_mount::Result<()>;
+}
+
+/// Only in its usual spelling, so that each conflict or item has one name.
+pub fn number(name: &str) -> Option<u64> {
+    name.parse().ok().filter(|number: &u64| *number > 0 && number.to_string() == name)
+}
+
+pub fn names(path: &Path) -> dsh_vfs_mount::Result<Vec<&str>> {
+    path.iter().map(|name| name.to_str().ok_or(Errno::NOENT.into())).collect()
 }
 
 /// Whether a name that is missing in a checkout may be ours.

@@ -7,6 +7,7 @@
 
 mod backend;
 mod boundary;
+mod caller;
 mod error;
 mod fuse;
 mod kernel;
@@ -14,13 +15,14 @@ mod links;
 mod listing;
 mod mirror;
 mod mount_table;
-mod process;
 mod provider;
 mod routes;
 mod session;
+mod sized_lru;
 mod tree;
 
 pub use boundary::{Boundary, View, ViewSettings};
+pub use caller::Caller;
 pub use error::{Error, Refusal, Result};
 pub use links::{LinkVerdict, resolve_path};
 pub use mirror::open_real;
@@ -28,4 +30,5 @@ pub use provider::{Admission, Change, Document, Entry, Graft, Kind, Provider};
 pub use routes::Routes;
 pub use rustix::io::Errno;
 pub use session::{Mount, MountConfig, Occupant, clear_dead_mount, occupant};
+pub use sized_lru::SizedLru;
 pub use tree::{Changes, MAX_SAVE_BYTES};

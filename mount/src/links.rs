@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::io::Errno;
 
-use crate::process::program_of;
+use crate::caller::program_of;
 use crate::{Boundary, View};
 
 /// The kernel's own limit on links in one path.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::io::Errno;
 
@@ -12,7 +12,8 @@ use crate::{Error, Result, View};
 /// A part of the virtual tree.
 ///
 /// Paths are relative to where the provider is registered, and empty for that place itself.
-/// Calls may block: none runs on a thread that reads from the kernel.
+/// Calls may block: none runs on a thread that reads from the kernel. A long wait should end
+/// when its [`Caller`](crate::Caller) is interrupted.
 ///
 /// Files and links are looked up at every use. Folders and mirrors are cached, so report one
 /// that comes, goes or is replaced to [`Changes`](crate::Changes).
@@ -53,10 +54,23 @@ pub enum Entry {
     FleetingFolder,
     /// A virtual file.
     File(Document),
+    /// A read-only virtual file that the kernel caches, and for this long does not look up again.
+    /// Report an earlier change.
+    SteadyFile(Document, Duration),
     /// A symbolic link.
     Link(PathBuf),
     /// The top of a real folder. Below it, the provider is asked only about a [`Graft`].
     Mirror(Arc<View>),
+}
+
+impl Entry {
+    /// The content, if this is a virtual file.
+    pub fn into_document(self) -> Option<Document> {
+        match self {
+            Self::File(document) | Self::SteadyFile(document, _) => Some(document),
+            _ => None,
+        }
+    }
 }
 
 /// One version of a virtual file. Its inode number follows from its path and these fields.

@@ -24,6 +24,7 @@ pub use self::socket::{listen, remove_socket};
 pub use self::worktrees::LeaseCall;
 use crate::app::App;
 use crate::error::{Code, Context, Error, Result};
+use crate::github::HostStatus;
 
 type Shared = State<Arc<App>>;
 
@@ -58,6 +59,7 @@ pub fn router(app: Arc<App>) -> Router {
     Router::new()
         .route("/api/status", get(status))
         .route("/api/unmount", post(unmount))
+        .route("/api/github", get(github))
         .route("/api/path", get(path))
         .merge(roots::router())
         .merge(worktrees::router())
@@ -83,6 +85,10 @@ async fn unmount(_: Proven, State(app): Shared) -> Json<Status> {
     remove_socket(&app.state);
     app.stop.notify_one();
     status(State(app)).await
+}
+
+async fn github(State(app): Shared) -> Result<Json<Vec<HostStatus>>> {
+    answer(move || Ok(app.github.status())).await
 }
 
 async fn path(

@@ -1,9 +1,11 @@
 //! `mount`, `unmount` and `status`.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use axum::http::Method;
 use dsh_vfs_mount::resolve_path;
+use humantime_serde::re::humantime::format_duration;
 use serde_json::json;
 
 use super::output::{Output, table};
@@ -11,6 +13,7 @@ use super::root;
 use crate::api::{Client, Status};
 use crate::daemon::{self, Daemon, Instance};
 use crate::error::{Code, Context, Result};
+use crate::github::HostStatus;
 use crate::roots::{Listed, NewRoot};
 use crate::state::{StateFolder, absolute, user_home};
 
@@ -82,7 +85,8 @@ fn add_roots_and_report(
             added => drop(added?),
         }
     }
-    show(client, &status, output)
+    let lines = describe(client, &status, output)?;
+    output.answer(&status, |_| lines)
 }
 
 pub(super) fn unmount(state: &StateFolder, output: Output) -> Result<()> {
@@ -102,15 +106,36 @@ pub(super) fn unmount(state: &StateFolder, output: Output) -> Result<()> {
 
 pub(super) fn status(state: &StateFolder, output: Output) -> Result<()> {
     let client = Client::new(state)?;
-    show(&client, &client.status()?, output)
+    let (status, hosts): (_, Vec<HostStatus>) = (client.status()?, client.get("/api/github")?);
+    let lines =
+        describe(&client, &status, output)?.into_iter().chain(hosts.iter().flat_map(describe_host));
+    let mut answer = json!(status);
+    answer["github"] = json!(hosts);
+    output.answer(&answer, |_| lines)
 }
 
-fn show(client: &Client, status: &Status, output: Output) -> Result<()> {
+fn describe_host(
+    HostStatus { host, has_token, quota, paused, repositories }: &HostStatus,
+) -> Vec<String> {
+    let quota = quota.map_or("quota not known yet".into(), |quota| {
+        format!("{} of {} requests left until {:.0}", quota.remaining, quota.limit, quota.reset)
+    });
+    let head = format!("{host}: {}, {quota}", if *has_token { "with a token" } else { "no token" });
+    let rows = table(repositories.iter().map(|repository| {
+        let age = repository.cache_age_seconds.map(|age| format_duration(Duration::from_secs(age)));
+        [
+            repository.name.clone(),
+            age.map_or("not filled".into(), |age| format!("checked {age} ago")),
+        ]
+    }));
+    let rest = paused.iter().map(|why| format!("paused: {why}")).chain(rows);
+    [head].into_iter().chain(rest.map(|row| format!("  {row}"))).collect()
+}
+
+fn describe(client: &Client, status: &Status, output: Output) -> Result<Vec<String>> {
     let roots: Vec<Listed> = if output.json { Vec::new() } else { client.get("/api/roots")? };
-    output.answer(status, |status| {
-        let head = format!("Mounted on {} by process {}", status.mountpoint.display(), status.pid);
-        let rows = table(roots.iter().map(root::row)).into_iter().map(|row| format!("  {row}"));
-        let none = roots.is_empty().then(|| root::NO_ROOTS.to_owned());
-        [head].into_iter().chain(rows).chain(none).collect::<Vec<_>>()
-    })
+    let head = format!("Mounted on {} by process {}", status.mountpoint.display(), status.pid);
+    let rows = table(roots.iter().map(root::row)).into_iter().map(|row| format!("  {row}"));
+    let none = roots.is_empty().then(|| root::NO_ROOTS.to_owned());
+    Ok([head].into_iter().chain(rows).chain(none).collect())
 }

@@ -22,6 +22,7 @@ pub(super) fn path(url: String, state: &StateFolder, output: Output) -> Result<(
 
 pub(super) fn cat(url: String, state: &StateFolder, output: Output) -> Result<()> {
     let Located { path } = locate(url, state)?;
+    let path = if path.is_dir() { path.join("index.md") } else { path };
     let content = std::fs::read(&path).context(format_args!("read {}", path.display()))?;
     match output.json {
         true => output.answer(

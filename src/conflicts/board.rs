@@ -9,11 +9,12 @@ use dsh_vfs_mount::Document;
 
 use super::Conflicts;
 use super::discovery::Discovery;
-use super::file::{ConflictedFile, Stamp, stamp};
+use super::file::ConflictedFile;
 use super::index::{self, Merge};
 use super::numbers::{self, Numbers};
 use super::splice::Commit;
 use crate::error::Result;
+use crate::files::{Stamp, stamp};
 use crate::git::Repository;
 use crate::state::Store;
 

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use dsh_vfs_mount::Boundary;
 
-use super::file::{Stamp, stamp};
-use crate::files;
+use crate::files::{self, Stamp, stamp};
 
 /// How deep repositories are looked for: outside any, and inside one.
 const DEPTH: usize = 4;

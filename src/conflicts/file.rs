@@ -1,8 +1,7 @@
 //! One unmerged path: its stages, and the conflicts that its working file still holds.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -12,6 +11,7 @@ use rustix::fs::OFlags;
 use super::base;
 use super::index::Unmerged;
 use super::markers::{self, Block, without_bom, without_ending};
+use crate::files::{Stamp, stamp};
 
 /// A larger file or stage gets whole-file choices only.
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;
@@ -23,15 +23,6 @@ pub enum Side {
     Base,
     Ours,
     Theirs,
-}
-
-/// Enough of a file's attributes to see that it has changed. `None` if it is missing.
-pub type Stamp = Option<(u64, u64, i64)>;
-
-pub fn stamp(path: &Path) -> Stamp {
-    path.symlink_metadata()
-        .ok()
-        .map(|found: Metadata| (found.ino(), found.len(), crate::files::ctime(&found)))
 }
 
 pub struct ConflictedFile {

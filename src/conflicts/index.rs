@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::file::{MAX_TEXT_BYTES, Side, Stamp, stamp};
+use super::file::{MAX_TEXT_BYTES, Side};
 use crate::error::{Code, Result};
-use crate::files;
+use crate::files::{self, Stamp, stamp};
 use crate::git::{Repository, path_from, records};
 
 const DEFAULT_MARKER_SIZE: usize = 7;

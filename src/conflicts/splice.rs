@@ -12,11 +12,12 @@ use rustix::fs::OFlags;
 
 use super::Conflicts;
 use super::board::{Board, Listed};
-use super::file::{ConflictedFile, Side, Stamp, stamp};
+use super::file::{ConflictedFile, Side};
 use super::numbers::{self, PathNumbers};
 use super::resolution::{check_content, directives, expand, whole_choice};
 use crate::checkouts::Checkout;
 use crate::error::{Code, Context, Error, Result};
+use crate::files::{Stamp, stamp};
 use crate::git::{GitConfig, path_from};
 
 /// How many of the latest writes can still be replaced by their writer.

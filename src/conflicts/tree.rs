@@ -11,18 +11,10 @@ use super::splice::stale;
 use super::{Conflicts, render};
 use crate::checkouts::Checkout;
 use crate::markdown::one_line;
+use crate::urls::{names, number};
 
 const VIMS_PROBE: &str = "4913";
 const LISTED: [&str; 5] = ["block", "ours", "theirs", "base", "info.md"];
-
-/// Only in its usual spelling, so that each conflict has one name.
-pub(super) fn number(name: &str) -> Option<u64> {
-    name.parse().ok().filter(|number: &u64| *number > 0 && number.to_string() == name)
-}
-
-pub(super) fn names(path: &Path) -> Result<Vec<&str>> {
-    path.iter().map(|name| name.to_str().ok_or(Errno::NOENT.into())).collect()
-}
 
 /// Lets DSH, `sed -i` and editors stage a save. Any other file would only seem to be kept.
 pub(super) fn admit_temporary(name: &str) -> Result<Admission> {

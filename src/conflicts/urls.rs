@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use dsh_vfs_mount::{Admission, Change, Entry, Errno, Result};
 
-use super::tree::{admit_temporary, names, number, only_resolutions};
+use super::tree::{admit_temporary, only_resolutions};
 use super::{Conflicts, FOLDER, render};
 use crate::checkouts::Checkout;
 use crate::error::{self, Code};
-use crate::urls::{Scheme, Url};
+use crate::urls::{Scheme, Url, names, number};
 
 /// The conflict that a name in `conflict:` means. `None` is all of them.
 fn target(path: &Path) -> Result<Option<u64>> {

@@ -20,6 +20,29 @@ pub struct Config {
     /// Lets the kernel read and write backing files itself, where it allows that.
     pub passthrough: bool,
     pub worktrees: WorktreeSettings,
+    pub github: GitHubSettings,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GitHubSettings {
+    /// How many of its most recently updated closed items a repository lists.
+    pub closed_items: usize,
+    /// How long a check holds.
+    #[serde(with = "humantime_serde")]
+    pub max_age: Duration,
+    /// On disk, for each token.
+    pub cache_size: ByteSize,
+}
+
+impl Default for GitHubSettings {
+    fn default() -> Self {
+        Self {
+            closed_items: 1000,
+            max_age: Duration::from_secs(60),
+            cache_size: ByteSize::mib(512),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -86,7 +109,12 @@ fn over_the_defaults<'de, D: Deserializer<'de>>(
 
 impl Default for Config {
     fn default() -> Self {
-        Self { version: VERSION, passthrough: true, worktrees: WorktreeSettings::default() }
+        Self {
+            version: VERSION,
+            passthrough: true,
+            worktrees: WorktreeSettings::default(),
+            github: GitHubSettings::default(),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-pub use self::config::{Config, Sharing, WorktreeSettings};
+pub use self::config::{Config, GitHubSettings, Sharing, WorktreeSettings};
 pub use self::store::{Store, read_text};
 use crate::error::{Code, Context, Result};
 

@@ -102,7 +102,7 @@ impl Leases {
                         here.top.display()
                     ));
                 }
-                Ok(acquired)
+                Result::Ok(acquired)
             })?,
         };
         drop(lock);

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::contenders::{Contender, Mounted};
-use crate::report::median;
+use crate::report::{median, milliseconds};
 use crate::run;
 use crate::work::{git, timed};
 
@@ -81,8 +81,7 @@ pub fn compare(backing: &Path, scratch: &Path, rounds: usize) {
             }
             git_steps(backing, &["reset --hard"]);
         }
-        let cells =
-            columns.map(|times| format!("{:.1}", median(times).unwrap().as_secs_f64() * 1e3));
+        let cells = columns.map(|times| milliseconds(median(times).unwrap()));
         println!("| {blocks} blocks | {} |", cells.join(" | "));
     }
 }

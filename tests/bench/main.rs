@@ -6,9 +6,12 @@
 
 mod conflicts;
 mod contenders;
+mod github;
 mod lag;
 mod leases;
 mod report;
+#[path = "../support/mod.rs"]
+mod support;
 mod work;
 
 use std::path::{Path, PathBuf};
@@ -25,8 +28,8 @@ use self::work::Work;
 /// Compares dsh-vfs with a plain folder, bindfs and mergerfs
 #[derive(Parser)]
 struct Arguments {
-    /// Any folder
-    corpus: PathBuf,
+    /// Any folder. Without one, only the rows that make their own input run
+    corpus: Option<PathBuf>,
     /// How many times each contender is mounted afresh
     #[arg(long, default_value_t = 5)]
     rounds: usize,
@@ -71,12 +74,16 @@ fn prepare(corpus: &Path, copy: &Path) -> usize {
 
 fn main() {
     let arguments = Arguments::parse();
-    let scratch = tempfile::Builder::new().prefix("dsh-vfs-bench-").tempdir_in("/var/tmp").unwrap();
-    let backing = scratch.path().join("corpus");
-    let files = prepare(&arguments.corpus, &backing);
     let is_chosen = |name: &str| {
         arguments.only.is_empty() || arguments.only.iter().any(|only| name.contains(only))
     };
+    if is_chosen("github") {
+        github::compare(&arguments.rg);
+    }
+    let Some(corpus) = &arguments.corpus else { return };
+    let scratch = tempfile::Builder::new().prefix("dsh-vfs-bench-").tempdir_in("/var/tmp").unwrap();
+    let backing = scratch.path().join("corpus");
+    let files = prepare(corpus, &backing);
     let rows: Vec<_> = Work::ALL.into_iter().filter(|work| is_chosen(work.name())).collect();
 
     let mut results = Results::default();

@@ -22,6 +22,11 @@ pub fn median<T: Ord + Copy>(samples: impl IntoIterator<Item = T>) -> Option<T> 
     samples.get(samples.len() / 2).copied()
 }
 
+pub fn milliseconds(time: Duration) -> String {
+    let digits = if time < Duration::from_millis(1) { 2 } else { 1 };
+    format!("{:.digits$}", time.as_secs_f64() * 1e3)
+}
+
 impl Results {
     pub fn add_time(&mut self, row: &'static str, contender: Contender, time: Duration) {
         if self.rows.iter().all(|(name, _)| *name != row) {

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod conflicts;
+mod github;
 mod roots;
 #[path = "../support/mod.rs"]
 mod support;

@@ -7,6 +7,7 @@ mod conflicts;
 mod daemon;
 mod foreign;
 mod freshness;
+mod github;
 mod limits;
 mod locks;
 mod mirror;

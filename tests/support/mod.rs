@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
+pub mod github;
+
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,6 +26,7 @@ pub struct World {
     pub home: PathBuf,
     pub mount: PathBuf,
     pub state: PathBuf,
+    variables: BTreeMap<&'static str, String>,
     _deadline: mpsc::Sender<()>,
     _folder: tempfile::TempDir,
 }
@@ -83,6 +87,7 @@ impl World {
             mount: home.join("dsh-vfs"),
             state: home.join(".dsh/vfs"),
             home,
+            variables: BTreeMap::new(),
             _deadline: deadline,
             _folder: folder,
         }
@@ -99,6 +104,34 @@ impl World {
         let world = Self::mounted();
         let (mounted, backing) = world.add_root("app", &[]);
         (world, mounted, backing)
+    }
+
+    /// Not yet mounted. It has a token for the stand-in, and no login in `gh`.
+    pub fn with_github(github: &github::GitHub) -> Self {
+        let mut world = Self::new();
+        world.set("GITHUB_API_URL", &github.url).set("GH_TOKEN", github::TOKEN);
+        world.stand_in_for("gh", "exit 1");
+        world
+    }
+
+    /// Sets a variable for the commands that follow.
+    pub fn set(&mut self, name: &'static str, value: &str) -> &mut Self {
+        self.variables.insert(name, value.into());
+        self
+    }
+
+    /// Puts a script first on the `PATH`. A shell writes it, since a file that one of our threads
+    /// has open while another forks cannot be run.
+    pub fn stand_in_for(&self, program: &str, script: &str) {
+        let install =
+            r#"mkdir -p bin; printf '#!/bin/sh\n%s\n' "$1" > new; chmod +x new; mv new "bin/$0""#;
+        Ran::of(self.command("sh").args(["-ec", install, program, script])).ok();
+    }
+
+    /// Adds a root that is a repository with this `origin`.
+    pub fn add_clone(&self, folder: &str, origin: &str) {
+        self.sh(&self.folder(folder), &format!("git init -q; git remote add origin {origin}")).ok();
+        self.add_root(folder, &[]);
     }
 
     pub fn folder(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -119,7 +152,11 @@ impl World {
         let mut command = Command::new("timeout");
         command.args(["--kill-after=5", "200"]).arg(program);
         command.env_clear().current_dir(&self.home).stdin(Stdio::null());
-        command.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+        command.env(
+            "PATH",
+            format!("{programs}:{}/bin:{}", self.home.display(), std::env::var("PATH").unwrap()),
+        );
+        command.envs(&self.variables);
         command.env("HOME", &self.home).env("GIT_CONFIG_NOSYSTEM", "1").env("LC_ALL", "C.UTF-8");
         command
     }
@@ -141,6 +178,13 @@ impl World {
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.cli(["status", "--json"]).json()["pid"].as_i64().unwrap() as i32)
             .unwrap()
+    }
+
+    /// The most memory that the daemon has had.
+    pub fn peak_bytes(&self) -> u64 {
+        let status = read(format!("/proc/{}/status", self.pid().as_raw_pid()));
+        let kilobytes = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+        kilobytes.parse::<u64>().unwrap() * 1024
     }
 
     pub fn is_mounted(&self) -> bool {

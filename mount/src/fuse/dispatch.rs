@@ -16,7 +16,7 @@ use super::replies::Reply;
 use crate::backend::{Backend, FileRef, NodeId};
 use crate::mirror::{Lock, Mirror};
 use crate::tree::Tree;
-use crate::{Graft, Refusal, Result};
+use crate::{Caller, Graft, Refusal, Result};
 
 /// Nothing tells us of a lock released outside the mount, so a waiter tries again this often.
 const LOCK_PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
@@ -49,6 +49,20 @@ impl Server {
         }
     }
 
+    /// As [`Self::serve`], but a virtual node's request also stays here if it needs no provider.
+    pub(super) fn serve_from_memory<R: Reply>(
+        self: &Arc<Self>,
+        node: NodeId,
+        needs_no_provider: bool,
+        reply: R,
+        work: impl FnOnce(&dyn Backend, &mut R) -> Result<R::Answer> + Send + 'static,
+    ) {
+        match node.is_virtual() && needs_no_provider {
+            true => self.serve_here(node, reply, work),
+            false => self.serve(node, reply, work),
+        }
+    }
+
     /// Serves a request that came to `nodes` by a path.
     pub(super) fn serve_path<R: Reply, const N: usize>(
         self: &Arc<Self>,
@@ -59,7 +73,9 @@ impl Server {
     ) {
         let mirror = self.mirror.clone();
         self.serve(nodes[0], reply, move |side, reply| {
-            mirror.for_last_step(caller, &nodes, || work(side, reply))
+            Caller::serve(caller, false, || {
+                mirror.for_last_step(caller, &nodes, || work(side, reply))
+            })
         });
     }
 
@@ -115,7 +131,8 @@ impl Server {
         let mirror = self.mirror.clone();
         if graft.is_none() || parent.is_local() && mirror.graft_path(parent, &name).is_none() {
             return self.serve(parent, reply, move |side, _| {
-                mirror.for_lookup(caller, parent, &name, || side.lookup(parent, &name))
+                let look_up = || Caller::serve(caller, false, || side.lookup(parent, &name));
+                mirror.for_lookup(caller, parent, &name, look_up)
             });
         }
         let tree = self.tree.clone();

@@ -25,10 +25,10 @@ use rustix::io::Errno;
 pub(crate) use self::crew::Crew;
 pub(crate) use self::dispatch::Server;
 use self::replies::Listing;
-use crate::Kind;
 use crate::backend::{AttrChange, FileRef, NewMode, NewNode, NodeId, Opening, Writing, XattrOp};
 use crate::kernel::Kernel;
 use crate::mirror::{Lock, LockKind};
+use crate::{Caller, Kind};
 
 /// The most that the kernel sends in one request unless an administrator raises it.
 const MAX_WRITE_BYTES: u32 = 1 << 20;
@@ -154,10 +154,7 @@ impl Filesystem for Adapter {
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let id = node(ino);
-        match id.is_virtual() {
-            true => self.server.serve_here(id, reply, |side, _| side.attributes(id)),
-            false => self.server.serve(id, reply, move |side, _| side.attributes(id)),
-        }
+        self.server.serve_from_memory(id, true, reply, move |side, _| side.attributes(id));
     }
 
     /// Declined for good, so that the kernel answers `statx` from its cache.
@@ -297,6 +294,13 @@ impl Filesystem for Adapter {
         drops_set_id: bool,
         reply: ReplyOpen,
     ) {
+        let only_reads = flags.0 & (libc::O_ACCMODE | libc::O_TRUNC) == libc::O_RDONLY;
+        if node(ino).is_virtual()
+            && only_reads
+            && let Some(opened) = self.server.tree.open_recent(node(ino))
+        {
+            return self.server.serve_here(node(ino), reply, |_, _| Ok(opened));
+        }
         let caller = request.pid();
         self.server.serve_path(caller, [node(ino)], reply, move |side, reply| {
             let register = &|fd: std::os::fd::BorrowedFd<'_>| reply.open_backing(fd);
@@ -347,7 +351,7 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.server.serve(node(ino), reply, move |side, _| {
+        self.server.serve_from_memory(node(ino), true, reply, move |side, _| {
             side.read(file(ino, handle), offset, size as usize)
         });
     }
@@ -400,7 +404,10 @@ impl Filesystem for Adapter {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.server.serve(node(ino), reply, move |side, _| side.release(file(ino, handle)));
+        let only_read = node(ino).is_virtual() && !self.server.tree.is_writing(handle.0);
+        self.server.serve_from_memory(node(ino), only_read, reply, move |side, _| {
+            side.release(file(ino, handle))
+        });
     }
 
     fn fsync(
@@ -423,14 +430,15 @@ impl Filesystem for Adapter {
 
     fn readdirplus(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         _: FileHandle,
         offset: u64,
         reply: ReplyDirectoryPlus,
     ) {
+        let caller = request.pid();
         self.server.serve(node(ino), Listing::new(reply), move |side, page| {
-            side.list(node(ino), offset, page)
+            Caller::serve(caller, true, || side.list(node(ino), offset, page))
         });
     }
 

@@ -34,9 +34,9 @@ use crate::backend::{
     AttrChange, Backend, FileRef, NewMode, NewNode, NodeId, Opened, Opening, Page, Told, Writing,
     XattrOp,
 };
+use crate::caller::process_of;
 use crate::kernel::Kernel;
 use crate::listing::Listings;
-use crate::process::process_of;
 use crate::{Boundary, Graft, Kind, Result, View};
 
 pub(crate) struct Mirror {

@@ -160,11 +160,18 @@ impl Tree {
                 error.at(&path)
             })?,
         };
-        let is_fleeting = matches!(entry, Entry::FleetingFolder);
+        let lifetime = match entry {
+            Entry::FleetingFolder => Some(Duration::ZERO),
+            Entry::SteadyFile(_, lifetime) => Some(lifetime),
+            _ => None,
+        };
         let (version, content) = match entry {
             Entry::Folder | Entry::FleetingFolder => (Version::folder(), None),
             Entry::Link(target) => (Version::link(target), None),
-            Entry::File(document) => (Version::document(&document), Some(document.content)),
+            Entry::File(document) => (Version::document(&document, false), Some(document.content)),
+            Entry::SteadyFile(document, _) => {
+                (Version::document(&document, true), Some(document.content))
+            }
             Entry::Mirror(view) => {
                 return Ok(Told {
                     entry_ttl: FOLDER_TTL,
@@ -175,9 +182,9 @@ impl Tree {
         let mut nodes = self.nodes.lock();
         let told = nodes.count_lookup(&path, version)?;
         if let Some(content) = content {
-            nodes.keep_recent(NodeId(told.attr.ino.0), content);
+            nodes.recent.put(NodeId(told.attr.ino.0), content.clone(), content.len());
         }
-        Ok(if is_fleeting { Told { entry_ttl: Duration::ZERO, ..told } } else { told })
+        Ok(Told { entry_ttl: lifetime.unwrap_or(told.entry_ttl), ..told })
     }
 
     fn names(&self, id: NodeId) -> Result<Vec<listing::Name>> {

@@ -2,7 +2,7 @@
 //!
 //! A node is one version of what is at a path. New content is a new node with a new number.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
@@ -15,18 +15,18 @@ use rustix::io::Errno;
 
 use super::drafts::Draft;
 use crate::backend::{NodeId, Told, WATCHED};
-use crate::{Document, Result};
+use crate::{Document, Result, SizedLru};
 
 /// How long the kernel trusts a folder's name. Reported changes take effect at once, so this
 /// only bounds an answer that crossed such a report.
 pub(super) const FOLDER_TTL: Duration = Duration::from_secs(1);
-/// How many of the latest looked-up documents are kept for the opens that follow.
-const RECENT_DOCUMENTS: usize = 32;
+/// How much of the latest looked-up documents is kept for the opens that follow.
+const RECENT_BYTES: usize = 24 << 20;
 
 #[derive(Clone)]
 pub(super) enum Body {
     Folder { modified: SystemTime, listing: Option<u64> },
-    Document { size: u64, modified: SystemTime },
+    Document { size: u64, modified: SystemTime, is_steady: bool },
     Link(PathBuf),
     ScratchFolder { modified: SystemTime },
     ScratchFile(Arc<Draft>),
@@ -51,8 +51,8 @@ impl Version {
         Self { number: Self::OF_FOLDERS, body }
     }
 
-    pub fn document(Document { content, modified }: &Document) -> Self {
-        let body = Body::Document { size: content.len() as u64, modified: *modified };
+    pub fn document(Document { content, modified }: &Document, is_steady: bool) -> Self {
+        let body = Body::Document { size: content.len() as u64, modified: *modified, is_steady };
         Self { number: digest((content, modified)), body }
     }
 
@@ -71,7 +71,7 @@ pub(super) struct Nodes {
     by_id: HashMap<NodeId, Node>,
     by_version: HashMap<(PathBuf, u64), NodeId>,
     pub scratch: BTreeMap<PathBuf, Version>,
-    recent: VecDeque<(NodeId, Arc<[u8]>)>,
+    pub recent: SizedLru<NodeId, Arc<[u8]>>,
     owner: (u32, u32),
 }
 
@@ -82,7 +82,7 @@ impl Nodes {
             by_version: HashMap::from_iter([((PathBuf::new(), Version::OF_FOLDERS), NodeId::TOP)]),
             by_id: HashMap::from_iter([(NodeId::TOP, top)]),
             scratch: BTreeMap::new(),
-            recent: VecDeque::new(),
+            recent: SizedLru::new(RECENT_BYTES),
             owner: (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
         }
     }
@@ -136,7 +136,9 @@ impl Nodes {
             Body::Folder { modified, .. } | Body::ScratchFolder { modified } => {
                 (FileType::Directory, 0o755, 0, *modified)
             }
-            Body::Document { size, modified } => (FileType::RegularFile, 0o644, *size, *modified),
+            Body::Document { size, modified, .. } => {
+                (FileType::RegularFile, 0o644, *size, *modified)
+            }
             Body::Link(target) => {
                 (FileType::Symlink, 0o777, target.as_os_str().len() as u64, epoch)
             }
@@ -160,17 +162,9 @@ impl Nodes {
         };
         Ok(match self.get(id)?.version.body {
             Body::Folder { .. } => Told { attr, attr_ttl: WATCHED, entry_ttl: FOLDER_TTL },
+            Body::Document { is_steady: true, .. } => Told { attr, attr_ttl: WATCHED, ..bare },
             _ => Told { attr, ..bare },
         })
-    }
-
-    pub fn keep_recent(&mut self, id: NodeId, content: Arc<[u8]>) {
-        self.recent.truncate(RECENT_DOCUMENTS - 1);
-        self.recent.push_front((id, content));
-    }
-
-    pub fn recent(&self, id: NodeId) -> Option<Arc<[u8]>> {
-        self.recent.iter().find(|(known, _)| *known == id).map(|(_, content)| content.clone())
     }
 
     /// Moves a folder's mtime, unless `names` is the digest of the listing it had before.

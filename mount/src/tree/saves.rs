@@ -18,7 +18,7 @@ use super::Tree;
 use super::drafts::{Draft, Unsaved, copy_out, out_of_room};
 use super::nodes::{Body, Version};
 use crate::backend::{NewNode, NodeId, Opened, Opening, Told};
-use crate::process::process_of;
+use crate::caller::process_of;
 use crate::{Admission, Change, Entry, Error, Kind, Result};
 
 const MAX_SCRATCH_ENTRIES: usize = 4096;
@@ -102,13 +102,36 @@ impl Tree {
 
     /// The content of the version that a node stands for.
     fn content(&self, id: NodeId, path: &Path, number: u64) -> Result<Arc<[u8]>> {
-        if let Some(content) = self.nodes.lock().recent(id) {
+        if let Some(content) = self.nodes.lock().recent.get(&id) {
             return Ok(content);
         }
-        match self.provider.lookup(path) {
-            Ok(Entry::File(now)) if Version::document(&now).number == number => Ok(now.content),
+        match self.provider.lookup(path).map(Entry::into_document) {
+            Ok(Some(now)) if Version::document(&now, false).number == number => Ok(now.content),
             _ => Err(Errno::STALE.into()),
         }
+    }
+
+    /// Opens a document that was looked up lately, which takes no call to its provider.
+    pub fn open_recent(&self, id: NodeId) -> Option<Opened> {
+        let content = self.nodes.lock().recent.get(&id)?;
+        let (path, version) = self.node(id).ok()?;
+        Some(self.open_document(path, &version, content))
+    }
+
+    fn open_document(&self, path: PathBuf, version: &Version, content: Arc<[u8]>) -> Opened {
+        let opened = self.add_handle(path, Content::Saved(content), None);
+        match version.body {
+            // A node is one version, so its pages never go out of date.
+            Body::Document { is_steady: true, .. } => {
+                Opened { flags: FopenFlags::FOPEN_KEEP_CACHE | FopenFlags::FOPEN_NOFLUSH, ..opened }
+            }
+            _ => opened,
+        }
+    }
+
+    /// Whether closing it can take a call to its provider.
+    pub fn is_writing(&self, handle: u64) -> bool {
+        self.handle(handle).is_ok_and(|handle| handle.writer.is_some())
     }
 
     /// A draft through which to change a file, starting from its content or from nothing.
@@ -129,17 +152,17 @@ impl Tree {
 
     pub(super) fn open_file(&self, id: NodeId, opening: &Opening<'_>) -> Result<Opened> {
         let (path, version) = self.node(id)?;
+        if matches!(version.body, Body::Document { .. }) && !opening.changes_file() {
+            let content = self.content(id, &path, version.number)?;
+            return Ok(self.open_document(path, &version, content));
+        }
         let truncates = opening.flags.contains(OFlags::TRUNC);
-        let content = match version.body {
-            Body::Document { .. } if !opening.changes_file() => {
-                Content::Saved(self.content(id, &path, version.number)?)
-            }
-            _ => Content::Draft(self.draft_of(id, !truncates)?),
-        };
-        if let (true, Content::Draft(draft)) = (truncates, &content) {
+        let draft = self.draft_of(id, !truncates)?;
+        if truncates {
             draft.resize(0)?;
         }
-        Ok(self.add_handle(path, content, opening.changes_file().then_some(opening.caller)))
+        let writer = opening.changes_file().then_some(opening.caller);
+        Ok(self.add_handle(path, Content::Draft(draft), writer))
     }
 
     pub(super) fn create_file(
