@@ -6,6 +6,7 @@ use std::sync::Arc;
 use dsh_vfs_mount::{Boundary, Changes, Routes};
 use tokio::sync::Notify;
 
+use crate::agents::{self, Agents};
 use crate::checkouts::Checkouts;
 use crate::conflicts::{self, Conflicts};
 use crate::error::{Context, Result};
@@ -13,7 +14,7 @@ use crate::git::Trust;
 use crate::github::{GitHub, Kind};
 use crate::guide::{self, Refusals, live_file};
 use crate::roots::{self, Roots};
-use crate::state::{Config, StateFolder};
+use crate::state::{Config, Homes, StateFolder};
 use crate::urls::Urls;
 use crate::worktrees::{self, Leases};
 
@@ -32,7 +33,7 @@ pub struct App {
 }
 
 impl App {
-    pub fn open(state: StateFolder, mountpoint: &Path) -> Result<Self> {
+    pub fn open(state: StateFolder, homes: &Homes, mountpoint: &Path) -> Result<Self> {
         let config = Config::load(&state)?;
         let boundary = Arc::new(
             Boundary::new(mountpoint, state.path())
@@ -65,6 +66,7 @@ impl App {
         )?);
         let github = Arc::new(GitHub::new(&state, config.github.clone(), checkouts.clone()));
         let [issues, pulls] = [Kind::Issue, Kind::Pull].map(|kind| github.folder(kind));
+        let agents = Arc::new(Agents::new(&homes.dsh, changes.clone()));
         let refusals = Arc::new(Refusals::default());
 
         let (listed, refused) = (roots.clone(), refusals.clone());
@@ -76,11 +78,17 @@ impl App {
             .with(worktrees::FOLDER, leases.clone())
             .with(conflicts::FOLDER, conflicts.clone())
             .with(Kind::Issue.folder(), issues.clone())
-            .with(Kind::Pull.folder(), pulls.clone());
+            .with(Kind::Pull.folder(), pulls.clone())
+            .with(agents::FOLDER, agents.clone());
         let tree = Arc::new(Urls {
             tree,
             checkouts,
-            schemes: vec![("conflict", conflicts.clone()), ("issue", issues), ("pr", pulls)],
+            schemes: vec![
+                ("conflict", conflicts.clone()),
+                ("issue", issues),
+                ("pr", pulls),
+                ("agent", agents),
+            ],
             conflicts,
         });
         Ok(Self {

@@ -2,6 +2,7 @@
 //!
 //! Dependencies point one way: `cli`, `daemon`, `api`, the features, and then the mount crate.
 
+mod agents;
 mod api;
 mod app;
 mod checkouts;
@@ -16,6 +17,7 @@ mod grafts;
 mod guide;
 mod markdown;
 mod roots;
+mod session_log;
 mod state;
 mod urls;
 mod worktrees;

@@ -26,6 +26,7 @@ pub use caller::Caller;
 pub use error::{Error, Refusal, Result};
 pub use links::{LinkVerdict, resolve_path};
 pub use mirror::open_real;
+pub use mount_table::is_watchable;
 pub use provider::{Admission, Change, Document, Entry, Graft, Kind, Provider};
 pub use routes::Routes;
 pub use rustix::io::Errno;

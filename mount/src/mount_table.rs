@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 pub(crate) const PATH: &str = "/proc/self/mountinfo";
 
@@ -29,6 +31,15 @@ impl MountRow {
     pub fn is_watchable(&self) -> bool {
         WATCHABLE.contains(&self.filesystem.as_str())
     }
+}
+
+/// Whether inotify reports every change in a folder.
+pub fn is_watchable(folder: &Path) -> bool {
+    let (Ok(found), Ok(rows)) = (statx(CWD, folder, AtFlags::empty(), StatxFlags::MNT_ID), load())
+    else {
+        return false;
+    };
+    rows.iter().any(|row| row.id == found.stx_mnt_id && row.is_watchable())
 }
 
 /// Reads the table. Of several mounts on one point, the visible one comes last.

@@ -52,6 +52,8 @@ pub enum Entry {
     Folder,
     /// A virtual folder that comes and goes unreported, and so is looked up at every use.
     FleetingFolder,
+    /// A virtual folder whose listing the kernel caches too. Report each name that comes or goes.
+    SteadyFolder,
     /// A virtual file.
     File(Document),
     /// A read-only virtual file that the kernel caches, and for this long does not look up again.

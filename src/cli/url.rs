@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::output::{Output, print};
 use crate::api::{Client, Located, Locating};
-use crate::error::{Context, Result};
+use crate::error::{Code, Context, Result};
 use crate::state::StateFolder;
 
 fn locate(url: String, state: &StateFolder) -> Result<Located> {
@@ -22,7 +22,14 @@ pub(super) fn path(url: String, state: &StateFolder, output: Output) -> Result<(
 
 pub(super) fn cat(url: String, state: &StateFolder, output: Output) -> Result<()> {
     let Located { path } = locate(url, state)?;
-    let path = if path.is_dir() { path.join("index.md") } else { path };
+    let path = match (path.is_dir(), path.join("index.md")) {
+        (false, _) => path,
+        (true, index) if index.exists() => index,
+        (true, _) => {
+            let cause = format!("{} is a folder", path.display());
+            return Err(Code::Invalid.because(cause).hint("List it, and name one of its entries."));
+        }
+    };
     let content = std::fs::read(&path).context(format_args!("read {}", path.display()))?;
     match output.json {
         true => output.answer(

@@ -24,7 +24,7 @@ pub use self::instance::Instance;
 use crate::api;
 use crate::app::App;
 use crate::error::{Context, Result};
-use crate::state::StateFolder;
+use crate::state::{Homes, StateFolder};
 
 /// At start, a larger log is moved to `daemon.log.1`.
 const MAX_LOG_BYTES: u64 = 4 << 20;
@@ -50,6 +50,7 @@ impl Daemon {
         // Every file that is open through the mount costs us a descriptor.
         let most = getrlimit(Resource::Nofile).maximum;
         _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        let homes = Homes::from_environment()?;
         // A working folder would keep its disk busy.
         std::env::set_current_dir("/").context("leave the working folder")?;
 
@@ -63,7 +64,7 @@ impl Daemon {
             catch(SignalKind::interrupt())?,
             catch(SignalKind::hangup())?,
         ];
-        let app = Arc::new(App::open(state, mountpoint)?);
+        let app = Arc::new(App::open(state, &homes, mountpoint)?);
         instance.record(app.boundary.mountpoint())?;
         let listener = api::listen(&app.state)?;
         let mount = mount(&app)?;

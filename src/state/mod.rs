@@ -22,6 +22,22 @@ pub fn user_home() -> Result<PathBuf> {
     std::env::home_dir().ok_or(Code::Failed.because("there is no home folder").hint("Set HOME."))
 }
 
+/// Where other programs keep what we read.
+#[derive(Debug, Clone)]
+pub struct Homes {
+    pub dsh: PathBuf,
+}
+
+impl Homes {
+    pub fn from_environment() -> Result<Self> {
+        let home = |name, usual: &str| match variable(name) {
+            Some(given) => absolute(&given),
+            None => absolute(&user_home()?.join(usual)),
+        };
+        Ok(Self { dsh: home("DSH_HOME", ".dsh")? })
+    }
+}
+
 pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).context(format_args!("locate {path:?}"))
 }
@@ -35,12 +51,10 @@ pub fn create_private_folder(path: &Path) -> Result<()> {
 
 impl StateFolder {
     pub fn from_environment() -> Result<Self> {
-        let path = match (variable("DSH_VFS_HOME"), variable("DSH_HOME")) {
-            (Some(ours), _) => ours,
-            (None, Some(dsh_home)) => dsh_home.join("vfs"),
-            (None, None) => user_home()?.join(".dsh/vfs"),
-        };
-        absolute(&path).map(Self)
+        match variable("DSH_VFS_HOME") {
+            Some(ours) => absolute(&ours).map(Self),
+            None => Ok(Self(Homes::from_environment()?.dsh.join("vfs"))),
+        }
     }
 
     #[cfg(test)]

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod agents;
 mod conflicts;
 mod contenders;
 mod github;
@@ -79,6 +80,9 @@ fn main() {
     };
     if is_chosen("github") {
         github::compare(&arguments.rg);
+    }
+    if is_chosen("agents") {
+        agents::compare(&arguments.rg, arguments.rounds);
     }
     let Some(corpus) = &arguments.corpus else { return };
     let scratch = tempfile::Builder::new().prefix("dsh-vfs-bench-").tempdir_in("/var/tmp").unwrap();

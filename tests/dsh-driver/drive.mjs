@@ -96,6 +96,11 @@ async function startModel(rules, { port, requests, cwd = process.cwd() }) {
     return sessions.get(id)
   }
 
+  function withSubagentId(step) {
+    const id = [...sessions.keys()].find((key) => !key.startsWith('session-')) ?? ''
+    return JSON.parse(JSON.stringify(step).replaceAll('{{subagent}}', id))
+  }
+
   async function answer(req, res) {
     const body = JSON.parse(Buffer.concat(await req.toArray()).toString())
     const id = req.headers['x-deepseek-harness-session-id']
@@ -108,7 +113,7 @@ async function startModel(rules, { port, requests, cwd = process.cwd() }) {
       const step = session.rule.steps[index] ?? { text: 'done' }
       if (step.delayMs) await sleep(step.delayMs)
       if (step.status) return fail(res, step.status, step.text ?? 'scripted failure')
-      if (step.host === undefined) return streamReply(res, step, `call_${index}`)
+      if (step.host === undefined) return streamReply(res, withSubagentId(step), `call_${index}`)
       await promisify(exec)(step.host, { cwd })
     }
   }

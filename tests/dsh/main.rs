@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod agents;
 mod conflicts;
 mod github;
 mod roots;
@@ -10,6 +11,7 @@ mod support;
 mod worktrees;
 
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -64,9 +66,14 @@ fn outside(command: &str) -> Value {
     json!({"host": command})
 }
 
-fn drive(world: &World, workspace: &Path, script: &Value) -> Vec<Call> {
+fn driver(world: &World, workspace: &Path, script: &Value) -> Command {
     let driver = std::env::var("DSH_DRIVE").expect("run these tests with tests/dsh/run");
     let mut command = world.command(driver);
     command.arg("--home").args([&world.home, workspace]).arg(script.to_string());
+    command
+}
+
+fn drive(world: &World, workspace: &Path, script: &Value) -> Vec<Call> {
+    let mut command = driver(world, workspace, script);
     Ran::of(&mut command).ok().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

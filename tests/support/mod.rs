@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
 pub mod github;
+pub mod logs;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

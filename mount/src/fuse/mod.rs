@@ -437,9 +437,13 @@ impl Filesystem for Adapter {
         reply: ReplyDirectoryPlus,
     ) {
         let caller = request.pid();
-        self.server.serve(node(ino), Listing::new(reply), move |side, page| {
-            Caller::serve(caller, true, || side.list(node(ino), offset, page))
-        });
+        let is_past_the_end = offset == crate::listing::END;
+        self.server.serve_from_memory(
+            node(ino),
+            is_past_the_end,
+            Listing::new(reply),
+            move |side, page| Caller::serve(caller, true, || side.list(node(ino), offset, page)),
+        );
     }
 
     fn fsyncdir(

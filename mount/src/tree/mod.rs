@@ -103,6 +103,12 @@ impl Tree {
     }
 
     fn invalidate(&self, path: &Path) {
+        // One that is in use outlives its entry, and would come back with its old listing.
+        let folders = self.nodes.lock().steady_folders_in(path);
+        for folder in folders {
+            self.nodes.lock().touch(folder, None);
+            self.kernel.drop_contents(folder);
+        }
         if let (Some(folder), Some(name)) = (self.touch_parent(path), path.file_name()) {
             self.kernel.drop_entry(folder, name);
         }
@@ -166,7 +172,8 @@ impl Tree {
             _ => None,
         };
         let (version, content) = match entry {
-            Entry::Folder | Entry::FleetingFolder => (Version::folder(), None),
+            Entry::Folder | Entry::FleetingFolder => (Version::folder(false), None),
+            Entry::SteadyFolder => (Version::folder(true), None),
             Entry::Link(target) => (Version::link(target), None),
             Entry::File(document) => (Version::document(&document, false), Some(document.content)),
             Entry::SteadyFile(document, _) => {
@@ -220,7 +227,9 @@ impl Backend for Tree {
         }
         if page.is_empty() {
             self.listings.finish(folder);
-            self.kernel.drop_contents(folder);
+            if !self.nodes.lock().is_steady_folder(folder) {
+                self.kernel.drop_contents(folder);
+            }
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ const RECENT_BYTES: usize = 24 << 20;
 
 #[derive(Clone)]
 pub(super) enum Body {
-    Folder { modified: SystemTime, listing: Option<u64> },
+    Folder { modified: SystemTime, listing: Option<u64>, is_steady: bool },
     Document { size: u64, modified: SystemTime, is_steady: bool },
     Link(PathBuf),
     ScratchFolder { modified: SystemTime },
@@ -46,8 +46,8 @@ pub(super) fn digest(value: impl std::hash::Hash) -> u64 {
 impl Version {
     const OF_FOLDERS: u64 = 0;
 
-    pub fn folder() -> Self {
-        let body = Body::Folder { modified: SystemTime::now(), listing: None };
+    pub fn folder(is_steady: bool) -> Self {
+        let body = Body::Folder { modified: SystemTime::now(), listing: None, is_steady };
         Self { number: Self::OF_FOLDERS, body }
     }
 
@@ -70,6 +70,7 @@ pub(super) struct Node {
 pub(super) struct Nodes {
     by_id: HashMap<NodeId, Node>,
     by_version: HashMap<(PathBuf, u64), NodeId>,
+    steady_folders: BTreeMap<PathBuf, NodeId>,
     pub scratch: BTreeMap<PathBuf, Version>,
     pub recent: SizedLru<NodeId, Arc<[u8]>>,
     owner: (u32, u32),
@@ -77,10 +78,11 @@ pub(super) struct Nodes {
 
 impl Nodes {
     pub fn new() -> Self {
-        let top = Node { path: PathBuf::new(), version: Version::folder(), lookups: 1 };
+        let top = Node { path: PathBuf::new(), version: Version::folder(false), lookups: 1 };
         Self {
             by_version: HashMap::from_iter([((PathBuf::new(), Version::OF_FOLDERS), NodeId::TOP)]),
             by_id: HashMap::from_iter([(NodeId::TOP, top)]),
+            steady_folders: BTreeMap::new(),
             scratch: BTreeMap::new(),
             recent: SizedLru::new(RECENT_BYTES),
             owner: (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
@@ -107,7 +109,17 @@ impl Nodes {
             self.by_version.insert(key, id);
             id
         });
-        self.by_id.entry(id).or_insert(Node { path: path.to_owned(), version, lookups: 0 });
+        let is_steady_now = matches!(version.body, Body::Folder { is_steady: true, .. });
+        let node =
+            self.by_id.entry(id).or_insert(Node { path: path.to_owned(), version, lookups: 0 });
+        if let Body::Folder { is_steady, modified, .. } = &mut node.version.body
+            && *is_steady != is_steady_now
+        {
+            (*is_steady, *modified) = (is_steady_now, SystemTime::now());
+        }
+        if is_steady_now && !self.steady_folders.contains_key(path) {
+            self.steady_folders.insert(path.to_owned(), id);
+        }
         self.count_again(id)
     }
 
@@ -122,6 +134,9 @@ impl Nodes {
         if node.lookups == 0
             && let Some(node) = self.by_id.remove(&id)
         {
+            if self.steady_folders.get(&node.path) == Some(&id) {
+                self.steady_folders.remove(&node.path);
+            }
             let key = (node.path, node.version.number);
             if self.by_version.get(&key) == Some(&id) {
                 self.by_version.remove(&key);
@@ -161,6 +176,9 @@ impl Nodes {
             ..bare.attr
         };
         Ok(match self.get(id)?.version.body {
+            Body::Folder { is_steady: true, .. } => {
+                Told { attr, attr_ttl: WATCHED, entry_ttl: WATCHED }
+            }
             Body::Folder { .. } => Told { attr, attr_ttl: WATCHED, entry_ttl: FOLDER_TTL },
             Body::Document { is_steady: true, .. } => Told { attr, attr_ttl: WATCHED, ..bare },
             _ => Told { attr, ..bare },
@@ -171,7 +189,7 @@ impl Nodes {
     /// Returns whether it moved.
     pub fn touch(&mut self, id: NodeId, names: Option<u64>) -> bool {
         let is_news = match self.by_id.get_mut(&id).map(|node| &mut node.version.body) {
-            Some(Body::Folder { modified, listing }) => {
+            Some(Body::Folder { modified, listing, .. }) => {
                 let before = std::mem::replace(listing, names);
                 (names.is_none() || before.is_some() && before != names).then_some(modified)
             }
@@ -179,6 +197,16 @@ impl Nodes {
             _ => None,
         };
         is_news.map(|modified| *modified = SystemTime::now()).is_some()
+    }
+
+    pub fn is_steady_folder(&self, id: NodeId) -> bool {
+        self.get(id).is_ok_and(|it| matches!(it.version.body, Body::Folder { is_steady: true, .. }))
+    }
+
+    /// The steady folders at and below `path`.
+    pub fn steady_folders_in(&self, path: &Path) -> Vec<NodeId> {
+        let ids = self.steady_folders.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        ids.take_while(|(other, _)| other.starts_with(path)).map(|(_, id)| *id).collect()
     }
 
     /// The scratch entries at any depth below `folder`.
