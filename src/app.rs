@@ -9,10 +9,11 @@ use tokio::sync::Notify;
 use crate::agents::{self, Agents};
 use crate::checkouts::Checkouts;
 use crate::conflicts::{self, Conflicts};
-use crate::error::{Context, Result};
+use crate::error::{Code, Context, Result};
 use crate::git::Trust;
 use crate::github::{GitHub, Kind};
 use crate::guide::{self, Refusals, live_file};
+use crate::processes::{self, Catalog, Processes};
 use crate::roots::{self, Roots};
 use crate::state::{Config, Homes, StateFolder};
 use crate::urls::Urls;
@@ -27,6 +28,7 @@ pub struct App {
     pub roots: Arc<Roots>,
     pub leases: Arc<Leases>,
     pub github: Arc<GitHub>,
+    pub processes: Arc<Processes>,
     pub tree: Arc<Urls>,
     /// Asks the daemon to unmount and end.
     pub stop: Notify,
@@ -67,6 +69,17 @@ impl App {
         let github = Arc::new(GitHub::new(&state, config.github.clone(), checkouts.clone()));
         let [issues, pulls] = [Kind::Issue, Kind::Pull].map(|kind| github.folder(kind));
         let agents = Arc::new(Agents::new(&homes.dsh, changes.clone()));
+        let libraries = config.processes.folders(homes).map(|folder| {
+            let real = roots.resolve(&folder, "use")?;
+            let cause = || format!("cannot use {folder:?}: it holds the mount or the state folder");
+            if boundary.holds_hidden(&real) {
+                Err(Code::Invalid.because(cause()))
+            } else {
+                Ok(real)
+            }
+        });
+        let processes =
+            Arc::new(Processes::new(&state, libraries, Catalog::new(homes), boundary.mountpoint()));
         let refusals = Arc::new(Refusals::default());
 
         let (listed, refused) = (roots.clone(), refusals.clone());
@@ -79,7 +92,8 @@ impl App {
             .with(conflicts::FOLDER, conflicts.clone())
             .with(Kind::Issue.folder(), issues.clone())
             .with(Kind::Pull.folder(), pulls.clone())
-            .with(agents::FOLDER, agents.clone());
+            .with(agents::FOLDER, agents.clone())
+            .with(processes::FOLDER, Arc::new(processes::Folder::new(processes.clone())));
         let tree = Arc::new(Urls {
             tree,
             checkouts,
@@ -100,6 +114,7 @@ impl App {
             roots,
             leases,
             github,
+            processes,
             tree,
             stop: Notify::new(),
         })

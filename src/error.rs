@@ -13,6 +13,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     pub code: Code,
     pub message: String,
+    /// Lines that belong to the message, such as diagnostics or candidates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
 }
@@ -36,7 +39,7 @@ pub enum Code {
 
 impl Code {
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None }
+        Error { code: self, message: message.into(), details: Vec::new(), hint: None }
     }
 }
 
@@ -45,10 +48,14 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    pub fn details(self, details: impl IntoIterator<Item = String>) -> Self {
+        Self { details: details.into_iter().collect(), ..self }
+    }
+
     /// As a refusal in the tree.
     pub fn with_errno(self, errno: Errno) -> dsh_vfs_mount::Error {
         let remedy = self.hint.unwrap_or("Put that right, or tell the user, and try again.".into());
-        dsh_vfs_mount::Error::refused(errno, self.message, remedy)
+        dsh_vfs_mount::Error::refused(errno, self.message, remedy).with_details(self.details)
     }
 }
 
@@ -74,7 +81,7 @@ impl From<dsh_vfs_mount::Error> for Error {
             _ => Code::Failed,
         };
         let hint = error.refusal().map(|refusal| refusal.remedy.clone());
-        Self { code, message: error.to_string(), hint }
+        Self { code, message: error.to_string(), details: Vec::new(), hint }
     }
 }
 

@@ -2,14 +2,23 @@
 
 /// Escapes control characters, so that the text stays on its line.
 pub fn one_line(text: impl AsRef<std::ffi::OsStr>) -> String {
+    let text = text.as_ref().to_string_lossy();
+    if !text.contains(char::is_control) {
+        return text.into_owned();
+    }
     let mut line = String::new();
-    for character in text.as_ref().to_string_lossy().chars() {
+    for character in text.chars() {
         match character.is_control() {
             true => line.extend(character.escape_default()),
             false => line.push(character),
         }
     }
     line
+}
+
+/// A table's cell that the text cannot end.
+pub fn cell(text: &str) -> String {
+    one_line(text.replace('\n', " ").replace('\\', r"\\").replace('|', r"\|"))
 }
 
 /// A code span that the text cannot end.

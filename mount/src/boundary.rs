@@ -156,6 +156,11 @@ impl Boundary {
         real.starts_with(&self.mountpoint) || real.starts_with(&self.private)
     }
 
+    /// Whether the mountpoint or the private folder is inside a resolved path.
+    pub fn holds_hidden(&self, real: &Path) -> bool {
+        self.mountpoint.starts_with(real) || self.private.starts_with(real)
+    }
+
     /// The quick form of [`Self::hides`], for a name in a folder that is itself shown.
     pub(crate) fn hides_entry(&self, real: &Path) -> bool {
         [&self.mountpoint, &self.private].iter().any(|path| path.as_os_str() == real.as_os_str())

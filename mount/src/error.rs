@@ -22,6 +22,8 @@ pub struct Refusal {
     pub path: PathBuf,
     /// The cause.
     pub reason: String,
+    /// Lines that belong to the cause, such as diagnostics.
+    pub details: Vec<String>,
     /// What to do next.
     pub remedy: String,
 }
@@ -29,9 +31,21 @@ pub struct Refusal {
 impl Error {
     /// A refusal of our own. The mount adds the path and reports it.
     pub fn refused(errno: Errno, reason: impl Into<String>, remedy: impl Into<String>) -> Self {
-        let refusal =
-            Refusal { path: PathBuf::new(), reason: reason.into(), remedy: remedy.into() };
+        let refusal = Refusal {
+            path: PathBuf::new(),
+            reason: reason.into(),
+            details: Vec::new(),
+            remedy: remedy.into(),
+        };
         Self { errno, refusal: Some(Box::new(refusal)) }
+    }
+
+    /// Adds lines to a refusal's cause.
+    pub fn with_details(mut self, details: Vec<String>) -> Self {
+        if let Some(refusal) = &mut self.refusal {
+            refusal.details = details;
+        }
+        self
     }
 
     /// The errno that the caller sees.

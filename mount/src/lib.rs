@@ -27,7 +27,7 @@ pub use error::{Error, Refusal, Result};
 pub use links::{LinkVerdict, resolve_path};
 pub use mirror::open_real;
 pub use mount_table::is_watchable;
-pub use provider::{Admission, Change, Document, Entry, Graft, Kind, Provider};
+pub use provider::{Admission, Basis, Change, Document, Entry, Graft, Kind, Provider};
 pub use routes::Routes;
 pub use rustix::io::Errno;
 pub use session::{Mount, MountConfig, Occupant, clear_dead_mount, occupant};

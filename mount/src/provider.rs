@@ -53,6 +53,7 @@ pub enum Entry {
     /// A virtual folder that comes and goes unreported, and so is looked up at every use.
     FleetingFolder,
     /// A virtual folder whose listing the kernel caches too. Report each name that comes or goes.
+    /// No name in it starts with a dot, so a search's probes for `.gitignore` never reach the provider.
     SteadyFolder,
     /// A virtual file.
     File(Document),
@@ -137,6 +138,8 @@ pub enum Change<'a> {
         /// Names the open file that wrote it. A later save by the same writer replaces the
         /// earlier one, which matters where a save consumes its target.
         writer: u64,
+        /// What was there when the writer began.
+        basis: Basis<'a>,
     },
     /// Makes a folder.
     CreateFolder,
@@ -144,4 +147,15 @@ pub enum Change<'a> {
     Remove(Kind),
     /// Moves a file or a folder to this path.
     Rename(&'a Path),
+}
+
+/// What a save was made from, which lets a provider refuse to replace anything else.
+#[derive(Debug, Clone, Copy)]
+pub enum Basis<'a> {
+    /// It was staged elsewhere, and renamed.
+    Unknown,
+    /// The file is new.
+    Nothing,
+    /// The content at the open.
+    Content(&'a [u8]),
 }

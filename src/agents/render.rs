@@ -82,25 +82,26 @@ impl Shown {
             usage: summary.usage,
             files: &summary.files,
             has_more_files: summary.has_more_files,
-            partial_output: &summary.streamed.text,
+            partial_output: &summary.streamed,
         };
-        let document = |text: String, time: Option<i64>| {
+        let document = |text: Arc<str>, time: Option<i64>| {
             let time = timestamp(time.unwrap_or(header.created_at)).map(Timestamp::as_millisecond);
             let since = Duration::from_millis(time.unwrap_or(0).unsigned_abs());
-            Document { content: text.into_bytes().into(), modified: SystemTime::UNIX_EPOCH + since }
+            Document { content: text.into(), modified: SystemTime::UNIX_EPOCH + since }
         };
-        let warning = damage.map(|why| {
-            format!("> This sub-agent's log is damaged, so its answer may be missing: {why}.\n\n")
-        });
+        let mut said = summary.output();
+        if let Some(why) = damage {
+            let warning = "> This sub-agent's log is damaged, so its answer may be missing";
+            said.text = format!("{warning}: {why}.\n\n{}", said.text).into();
+        }
         let label: String = status.label.unwrap_or("").chars().take(MAX_LABEL_CHARACTERS).collect();
         let started = status.created_at.map_or("no time".into(), |time| format!("{time:.0}"));
         let label = if label.is_empty() { "no label".into() } else { code(label) };
         let json = serde_json::to_string_pretty(&status).unwrap_or_default();
-        let said = summary.output();
         Self {
             row: format!("{started} {}, {label}", one_line(status.state)),
-            output: document(warning.unwrap_or_default() + &said.text, said.time),
-            status: document(json + "\n", summary.updated),
+            output: document(said.text, said.time),
+            status: document((json + "\n").into(), summary.updated),
         }
     }
 }

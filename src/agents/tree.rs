@@ -53,7 +53,7 @@ impl Agents {
     fn reach(&self, ids: &[&str]) -> Result<Reached> {
         let catalog = self.current();
         let subagent = catalog.family.follow(ids).map_err(|reason| match ids.last() {
-            // Tools probe every folder for `.gitignore`, `AGENTS.md` and the like.
+            // Tools probe folders for `.gitignore`, `AGENTS.md` and the like.
             Some(name) if name.contains('.') => Errno::NOENT.into(),
             _ => Error::refused(Errno::NOENT, reason, SEE_THE_INDEX),
         })?;

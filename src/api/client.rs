@@ -30,6 +30,15 @@ pub fn segment(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
+/// Adds a query to a route.
+pub fn with_query(route: &str, query: impl Serialize) -> Result<String> {
+    Ok(format!("{route}?{}", serde_urlencoded::to_string(query).context("send the request")?))
+}
+
+fn understand<T: DeserializeOwned>(answer: &[u8]) -> Result<T> {
+    serde_json::from_slice(answer).context("understand the daemon's answer")
+}
+
 impl Client {
     pub fn new(state: &StateFolder) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -40,12 +49,20 @@ impl Client {
         let status = self.exchange(Method::GET, "/api/status", Vec::new());
         let status =
             self.runtime.block_on(async { tokio::time::timeout(STATUS_DEADLINE, status).await });
-        status
-            .map_err(|_| Code::Failed.because("the daemon does not answer").hint(self.log_hint()))?
+        let silent = |_| Code::Failed.because("the daemon does not answer").hint(self.log_hint());
+        understand(&status.map_err(silent)??)
     }
 
     pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        understand(&self.download(route)?)
+    }
+
+    pub fn download(&self, route: &str) -> Result<Bytes> {
         self.runtime.block_on(self.exchange(Method::GET, route, Vec::new()))
+    }
+
+    pub fn upload<T: DeserializeOwned>(&self, route: &str, body: Vec<u8>) -> Result<T> {
+        understand(&self.runtime.block_on(self.exchange(Method::POST, route, body))?)
     }
 
     /// Asks for a change, with a proof if this process can make one.
@@ -55,6 +72,15 @@ impl Client {
         route: &str,
         body: &impl Serialize,
     ) -> Result<T> {
+        understand(&self.send_for_bytes(method, route, body)?)
+    }
+
+    pub fn send_for_bytes(
+        &self,
+        method: Method,
+        route: &str,
+        body: &impl Serialize,
+    ) -> Result<Bytes> {
         let body = serde_json::to_vec(body).context("send the request")?;
         self.runtime.block_on(self.exchange(method, route, body))
     }
@@ -63,12 +89,7 @@ impl Client {
         format!("See {}.", self.state.log().display())
     }
 
-    async fn exchange<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        route: &str,
-        body: Vec<u8>,
-    ) -> Result<T> {
+    async fn exchange(&self, method: Method, route: &str, body: Vec<u8>) -> Result<Bytes> {
         let stream = match socket::connect(&self.state).and_then(tokio::net::UnixStream::from_std) {
             Err(cause)
                 if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
@@ -99,10 +120,9 @@ impl Client {
                 .because(format!("the daemon ended before it answered: {cause}"))
                 .hint(self.log_hint())
         })?;
-        let what = format!("understand the daemon's answer ({status})");
         match status.is_success() {
-            true => serde_json::from_slice(&bytes).context(what),
-            false => Err(serde_json::from_slice::<Failure>(&bytes).context(what)?.error),
+            true => Ok(bytes),
+            false => Err(understand::<Failure>(&bytes)?.error),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The control API: JSON over HTTP on a Unix socket in the state folder.
 
 mod client;
+mod processes;
 mod proof;
 mod roots;
 mod socket;
@@ -9,15 +10,17 @@ mod worktrees;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::extract::{FromRequest, Query, Request, State};
+use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::client::{Client, segment};
+pub use self::client::{Client, segment, with_query};
+pub use self::processes::{Exporting, Importing};
 use self::proof::Proven;
 pub use self::roots::Import;
 pub use self::socket::{listen, remove_socket};
@@ -61,6 +64,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/api/unmount", post(unmount))
         .route("/api/github", get(github))
         .route("/api/path", get(path))
+        .merge(processes::router())
         .merge(roots::router())
         .merge(worktrees::router())
         .fallback(async || Code::NotFound.because("there is no such API route"))
@@ -116,6 +120,18 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         parsed
             .map(|Json(body)| Self(body))
             .map_err(|fault| Code::Invalid.because(fault.body_text()))
+    }
+}
+
+/// The same for a query.
+struct Query<T>(T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let parsed = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
+        parsed.map(Self).map_err(|fault| Code::Invalid.because(format!("bad query: {fault}")))
     }
 }
 

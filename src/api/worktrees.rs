@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Proven, Shared, answer};
+use super::{Body, Proven, Query, Shared, answer};
 use crate::app::App;
 use crate::error::Result;
 use crate::worktrees::{Acquired, Caller, Listed, NewLease, Released, Removed, Scope};

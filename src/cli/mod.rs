@@ -1,10 +1,13 @@
 //! The command line: it parses, calls the API and prints.
 
 mod child;
+mod diagnostics;
 mod doctor;
 mod mount;
 mod output;
+mod process;
 mod root;
+mod transfer;
 mod url;
 mod worktree;
 
@@ -44,6 +47,9 @@ enum Command {
     Root(root::Command),
     /// Give an agent a git worktree of its own
     Worktree(worktree::Worktree),
+    /// List, check and change Processes, the workflows in YAML files
+    #[command(subcommand)]
+    Process(process::Command),
     /// Print what a URL such as conflict://3 or FILE:conflicts names
     Cat { url: String },
     /// Print a URL's path in the tree
@@ -72,6 +78,7 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
         Command::Doctor => doctor::run(&state, output),
         Command::Root(command) => root::run(command, &state, output),
         Command::Worktree(worktree) => return worktree::run(worktree, &state, output),
+        Command::Process(command) => return process::run(command, &state, output),
         Command::Cat { url } => url::cat(url, &state, output),
         Command::Path { url } => url::path(url, &state, output),
         Command::Completions { shell } => {

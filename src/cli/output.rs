@@ -42,6 +42,7 @@ pub(super) fn note(text: impl Display) {
 
 pub(super) fn report(error: &Error) {
     note(format_args!("error: {error}"));
+    error.details.iter().for_each(|detail| note(format_args!("  {detail}")));
     if let Some(hint) = &error.hint {
         note(format_args!("hint: {hint}"));
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::output::{Output, print};
-use crate::api::{Client, Located, Locating};
+use crate::api::{Client, Located, Locating, with_query};
 use crate::error::{Code, Context, Result};
 use crate::state::StateFolder;
 
@@ -12,8 +12,7 @@ fn locate(url: String, state: &StateFolder) -> Result<Located> {
         .ok()
         .filter(|cwd| cwd.to_str().is_some())
         .unwrap_or(PathBuf::from("/"));
-    let query = serde_urlencoded::to_string(Locating { url, cwd }).context("send the request")?;
-    Client::new(state)?.get(&format!("/api/path?{query}"))
+    Client::new(state)?.get(&with_query("/api/path", Locating { url, cwd })?)
 }
 
 pub(super) fn path(url: String, state: &StateFolder, output: Output) -> Result<()> {

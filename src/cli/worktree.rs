@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::child::Supervisor;
 use super::output::{Output, note, report, table};
-use crate::api::{Client, LeaseCall, segment};
+use crate::api::{Client, LeaseCall, segment, with_query};
 use crate::error::{Context, Result};
 use crate::state::StateFolder;
 use crate::worktrees::{
@@ -122,10 +122,7 @@ impl Calls {
     }
 
     fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
-        self.client.get(&format!(
-            "{route}?{}",
-            serde_urlencoded::to_string(&self.scope).context("send the request")?
-        ))
+        self.client.get(&with_query(route, &self.scope)?)
     }
 }
 

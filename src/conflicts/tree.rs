@@ -11,19 +11,14 @@ use super::splice::stale;
 use super::{Conflicts, render};
 use crate::checkouts::Checkout;
 use crate::markdown::one_line;
+use crate::staging::is_temporary;
 use crate::urls::{names, number};
 
-const VIMS_PROBE: &str = "4913";
 const LISTED: [&str; 5] = ["block", "ours", "theirs", "base", "info.md"];
 
 /// Lets DSH, `sed -i` and editors stage a save. Any other file would only seem to be kept.
 pub(super) fn admit_temporary(name: &str) -> Result<Admission> {
-    match name.starts_with(['.', '#'])
-        || name.starts_with("sed")
-        || name.ends_with('~')
-        || name.ends_with(".tmp")
-        || name == VIMS_PROBE
-    {
+    match is_temporary(name) {
         true => Ok(Admission::Scratch),
         false => Err(only_resolutions()),
     }
@@ -157,7 +152,7 @@ impl Conflicts {
         number: Option<u64>,
         change: Change<'_>,
     ) -> Result<()> {
-        let Change::Save { content, writer } = change else { return Err(only_resolutions()) };
+        let Change::Save { content, writer, .. } = change else { return Err(only_resolutions()) };
         Ok(self.resolve(checkout, number, content, writer)?)
     }
 

@@ -46,7 +46,7 @@ use crate::checkouts::{Checkout, Checkouts};
 use crate::roots::Status;
 use crate::state::{GitHubSettings, StateFolder};
 
-const RENDERED_BYTES: usize = 32 << 20;
+const RENDERED_BYTES: usize = 16 << 20;
 const DIFF_BYTES: usize = 32 << 20;
 
 /// The store's file, the repository, the number and the commits.

@@ -28,12 +28,15 @@ impl Refusals {
         if latest.is_empty() {
             text.push_str("\nNothing has been refused.\n");
         }
-        for (time, Refusal { path, reason, remedy }) in latest.iter() {
-            let (path, reason, remedy) = (code(path), one_line(reason), one_line(remedy));
+        for (time, Refusal { path, reason, details, remedy }) in latest.iter() {
             _ = write!(
                 text,
-                "\n## {path}\n\n- When: {time:.0}\n- Why: {reason}\n- What to do: {remedy}\n"
+                "\n## {}\n\n- When: {time:.0}\n- Why: {}\n",
+                code(path),
+                one_line(reason)
             );
+            details.iter().for_each(|detail| _ = writeln!(text, "  - {}", one_line(detail)));
+            _ = writeln!(text, "- What to do: {}", one_line(remedy));
         }
         text
     }

@@ -66,7 +66,7 @@ impl Roots {
     /// A folder that is missing today is kept, as the plugin keeps it.
     fn adopt(&self, roots: &[Root], entry: &Value) -> Result<Root> {
         let given = entry["path"].as_str().ok_or(Code::Invalid.because("it has no path"))?;
-        let path: PathBuf = self.resolve(Path::new(given))?;
+        let path: PathBuf = self.resolve(Path::new(given), "add")?;
         check_unused_path(roots, &path)?;
         let wish = entry["name"].as_str().filter(|name| name.chars().any(char::is_alphanumeric));
         let name = derive_name(roots, wish.unwrap_or(folder_name(&path)));

@@ -210,7 +210,7 @@ impl Roots {
     }
 
     pub fn add(&self, new: NewRoot) -> Result<Added> {
-        let path = self.resolve(&new.path)?;
+        let path = self.resolve(&new.path, "add")?;
         if let Err(cause) = std::fs::read_dir(&path) {
             let message = format!("cannot add {}: {cause}", new.path.display());
             return Err(Code::Invalid
@@ -287,10 +287,10 @@ impl Roots {
         live.ok_or_else(|| unknown(name))
     }
 
-    /// The real path of a would-be root.
-    fn resolve(&self, given: &Path) -> Result<PathBuf> {
+    /// The real path of a folder that the user wants to `verb`, and that agents will then reach.
+    pub fn resolve(&self, given: &Path, verb: &str) -> Result<PathBuf> {
         let invalid =
-            |why: &str| Code::Invalid.because(format!("cannot add {}: {why}", given.display()));
+            |why: &str| Code::Invalid.because(format!("cannot {verb} {}: {why}", given.display()));
         if !given.is_absolute() {
             return Err(invalid("the path is not absolute"));
         }

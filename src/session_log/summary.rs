@@ -1,6 +1,7 @@
 //! What a session's own rows add up to. Its size does not grow with the log's.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use serde::Deserialize;
@@ -34,7 +35,8 @@ pub struct Summary {
     pub files: BTreeSet<String>,
     pub has_more_files: bool,
     /// The text that was streamed after the last message.
-    pub streamed: Said,
+    pub streamed: String,
+    streamed_at: Option<i64>,
     pub(super) damage: Option<String>,
     message: Said,
     /// Rows of deltas. A message nearly always follows and replaces them, so they wait unparsed.
@@ -48,7 +50,7 @@ pub struct Summary {
 
 #[derive(Debug, Default, Clone)]
 pub struct Said {
-    pub text: String,
+    pub text: Arc<str>,
     pub time: Option<i64>,
 }
 
@@ -62,8 +64,11 @@ pub struct Ending {
 
 impl Summary {
     /// The last message that has text, or else what was streamed.
-    pub fn output(&self) -> &Said {
-        if self.message.text.is_empty() { &self.streamed } else { &self.message }
+    pub fn output(&self) -> Said {
+        match self.message.text.is_empty() {
+            true => Said { text: self.streamed.as_str().into(), time: self.streamed_at },
+            false => self.message.clone(),
+        }
     }
 
     pub(super) fn has_first_line(&self) -> bool {
@@ -177,10 +182,10 @@ impl Summary {
         let blocks = message.content.iter().filter(|block| block.kind == "text");
         let texts = blocks.filter_map(|block| Some(from_str(block.text?.get()).map(|Text(it)| it)));
         let text = texts.collect::<Result<String>>()?;
-        if !text.trim().is_empty() && text != self.message.text {
-            self.message = Said { text, time: self.updated };
+        if !text.trim().is_empty() && *text != *self.message.text {
+            self.message = Said { text: text.into(), time: self.updated };
         }
-        self.streamed = Said::default();
+        (self.streamed, self.streamed_at) = (String::new(), None);
         self.waiting_deltas.clear();
         Ok(())
     }
@@ -205,9 +210,9 @@ impl Summary {
 
     fn add_deltas(&mut self, deltas: Deltas) {
         for Text(text) in deltas.into_texts() {
-            if self.streamed.text.len() < MAX_STREAMED_BYTES && !text.is_empty() {
-                self.streamed.text.push_str(&text);
-                self.streamed.time = self.updated;
+            if self.streamed.len() < MAX_STREAMED_BYTES && !text.is_empty() {
+                self.streamed.push_str(&text);
+                self.streamed_at = self.updated;
             }
         }
     }

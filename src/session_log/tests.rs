@@ -52,7 +52,7 @@ impl Written {
 
 fn state(log: &Log) -> String {
     let it = log.summary();
-    let texts = (&it.output().text, &it.streamed.text);
+    let texts = (it.output().text, &it.streamed);
     format!("{:?}", (log.damage(), &it.label, texts, it.turns, &it.ending, it.usage, &it.files))
 }
 
@@ -64,7 +64,7 @@ fn state_of(text: &str) -> String {
 fn the_sample_adds_up() {
     let mut written = Written::new();
     let summary = written.set(NAMES[0], SAMPLE).summary();
-    assert_eq!(summary.output().text, "Done: 好 ✅");
+    assert_eq!(&*summary.output().text, "Done: 好 ✅");
     assert_eq!(summary.label.as_deref(), Some("Take notes"));
     assert_eq!(summary.files, ["a.txt".to_owned()].into());
     assert_eq!((summary.usage.total_tokens, summary.usage.cache_read_tokens), (231, 7));
@@ -142,7 +142,7 @@ fn a_frame_with_a_wrong_checksum_adds_nothing() {
     *bad.last_mut().unwrap() ^= 1;
     let mut written = Written::new();
     let log = written.set(NAMES[1], [frame(HEADER), frame(said("right")), bad].concat());
-    assert_eq!(log.summary().output().text, "right");
+    assert_eq!(&*log.summary().output().text, "right");
     assert!(log.damage().unwrap().contains("checksum"));
 }
 

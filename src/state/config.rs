@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::{StateFolder, read_text};
+use super::{Homes, StateFolder, read_text, user_home};
 use crate::error::{Code, Result};
 
 const VERSION: u64 = 1;
@@ -21,6 +21,35 @@ pub struct Config {
     pub passthrough: bool,
     pub worktrees: WorktreeSettings,
     pub github: GitHubSettings,
+    pub processes: LibrarySettings,
+}
+
+#[derive(Debug, Default, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LibrarySettings {
+    #[serde(deserialize_with = "whole_path")]
+    my: Option<PathBuf>,
+    #[serde(deserialize_with = "whole_path")]
+    builtin: Option<PathBuf>,
+}
+
+impl LibrarySettings {
+    /// Of `my` and of `builtin`.
+    pub fn folders(&self, homes: &Homes) -> [PathBuf; 2] {
+        [(&self.my, "processes"), (&self.builtin, "bundled/processes")]
+            .map(|(given, usual)| given.clone().unwrap_or_else(|| homes.ntd.join(usual)))
+    }
+}
+
+fn whole_path<'de, D: Deserializer<'de>>(
+    input: D,
+) -> std::result::Result<Option<PathBuf>, D::Error> {
+    let expand = |given: PathBuf| match given.strip_prefix("~") {
+        Ok(below) => user_home().map(|home| home.join(below)).map_err(D::Error::custom),
+        Err(_) if given.is_absolute() => Ok(given),
+        Err(_) => Err(D::Error::custom(format!("{given:?} must start with / or ~/"))),
+    };
+    Option::deserialize(input)?.map(expand).transpose()
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -114,6 +143,7 @@ impl Default for Config {
             passthrough: true,
             worktrees: WorktreeSettings::default(),
             github: GitHubSettings::default(),
+            processes: LibrarySettings::default(),
         }
     }
 }

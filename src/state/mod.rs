@@ -26,6 +26,7 @@ pub fn user_home() -> Result<PathBuf> {
 #[derive(Debug, Clone)]
 pub struct Homes {
     pub dsh: PathBuf,
+    pub ntd: PathBuf,
 }
 
 impl Homes {
@@ -34,7 +35,7 @@ impl Homes {
             Some(given) => absolute(&given),
             None => absolute(&user_home()?.join(usual)),
         };
-        Ok(Self { dsh: home("DSH_HOME", ".dsh")? })
+        Ok(Self { dsh: home("DSH_HOME", ".dsh")?, ntd: home("NTD_HOME", ".ntd")? })
     }
 }
 

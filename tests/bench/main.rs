@@ -10,6 +10,7 @@ mod contenders;
 mod github;
 mod lag;
 mod leases;
+mod processes;
 mod report;
 #[path = "../support/mod.rs"]
 mod support;
@@ -83,6 +84,9 @@ fn main() {
     }
     if is_chosen("agents") {
         agents::compare(&arguments.rg, arguments.rounds);
+    }
+    if is_chosen("processes") {
+        processes::compare(arguments.rounds);
     }
     let Some(corpus) = &arguments.corpus else { return };
     let scratch = tempfile::Builder::new().prefix("dsh-vfs-bench-").tempdir_in("/var/tmp").unwrap();

@@ -5,6 +5,7 @@
 mod agents;
 mod conflicts;
 mod github;
+mod processes;
 mod roots;
 #[path = "../support/mod.rs"]
 mod support;

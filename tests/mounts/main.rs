@@ -13,6 +13,7 @@ mod limits;
 mod locks;
 mod mirror;
 mod model;
+mod processes;
 mod roots;
 mod saves;
 #[path = "../support/mod.rs"]

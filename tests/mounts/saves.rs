@@ -47,7 +47,7 @@ impl Provider for Notes {
     fn apply(&self, path: &Path, change: Change<'_>) -> Result<()> {
         let mut entries = self.entries.lock();
         match change {
-            Change::Save { content, writer } => {
+            Change::Save { content, writer, .. } => {
                 let text = String::from_utf8_lossy(content).into_owned();
                 self.offered.lock().push((text.clone(), writer));
                 match text.as_str() {

@@ -1,9 +1,7 @@
 //! The set of roots is the boundary, and only the user moves it.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
 use std::os::unix::fs::symlink;
-use std::os::unix::net::UnixStream;
 
 use rustix::fs::{Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
@@ -13,19 +11,7 @@ use crate::support::{World, errno, names, read, write};
 
 /// Calls the API as any program could, and returns the status code.
 pub fn call(world: &World, request: &str, proof: &str, body: &serde_json::Value) -> String {
-    let mut socket = UnixStream::connect(world.state.join("control.sock")).unwrap();
-    let (body, mut answer) = (body.to_string(), String::new());
-    let head = format!(
-        "Host: x\r\nConnection: close\r\nContent-Type: application/json\r\nDsh-Vfs-Proof: {proof}"
-    );
-    socket
-        .write_all(
-            format!("{request} HTTP/1.1\r\n{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-                .as_bytes(),
-        )
-        .unwrap();
-    _ = socket.read_to_string(&mut answer);
-    answer[9..12].to_owned()
+    world.request(request, proof, body.to_string().as_bytes()).0.to_string()
 }
 
 #[test]

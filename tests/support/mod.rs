@@ -8,6 +8,8 @@ pub mod logs;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -174,6 +176,27 @@ impl World {
 
     pub fn python(&self, script: &str, args: &[&Path]) -> Ran {
         Ran::of(self.command("python3").args(["-c", script]).args(args))
+    }
+
+    /// Calls the control API as any program could. `call` is a method and a route.
+    pub fn request(&self, call: &str, proof: &str, body: &[u8]) -> (u16, String) {
+        let mut stream = UnixStream::connect(self.state.join("control.sock")).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let head = format!(
+            "{call} HTTP/1.0\r\nDsh-Vfs-Proof: {proof}\r\n\
+             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        );
+        stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
+        let mut reply = String::new();
+        // A refusal can close the socket before the body has been read.
+        _ = stream.read_to_string(&mut reply);
+        (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    pub fn api(&self, call: &str, body: &Value) -> (u16, Value) {
+        let (status, answer) = self.request(call, "", body.to_string().as_bytes());
+        (status, serde_json::from_str(&answer).unwrap())
     }
 
     pub fn pid(&self) -> Pid {

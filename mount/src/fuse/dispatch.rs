@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::Crew;
 use super::replies::Reply;
-use crate::backend::{Backend, FileRef, NodeId};
+use crate::backend::{Backend, FileRef, NodeId, Told};
 use crate::mirror::{Lock, Mirror};
 use crate::tree::Tree;
 use crate::{Caller, Graft, Refusal, Result};
@@ -127,6 +127,9 @@ impl Server {
         caller: u32,
         reply: ReplyEntry,
     ) {
+        if parent.is_virtual() && self.tree.surely_lacks(parent, &name) {
+            return self.serve_here(parent, reply, |_, _| Ok(Told::missing()));
+        }
         let graft = (self.mirror.graft_of)(&name).filter(|_| !parent.is_virtual());
         let mirror = self.mirror.clone();
         if graft.is_none() || parent.is_local() && mirror.graft_path(parent, &name).is_none() {

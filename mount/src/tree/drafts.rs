@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use crate::{Error, Result};
+use crate::{Basis, Error, Result};
 
 /// The largest content that can be saved in a virtual file.
 pub const MAX_SAVE_BYTES: usize = 16 << 20;
@@ -17,10 +17,28 @@ const MAX_DRAFT_BYTES: usize = 8 * MAX_SAVE_BYTES;
 
 pub(super) struct Draft {
     pub writer: u64,
+    pub origin: Origin,
     state: Mutex<State>,
     /// Keeps two commits of one draft in order, without holding up its readers.
     committing: Mutex<()>,
     all_bytes: Arc<AtomicUsize>,
+}
+
+/// The owned form of a [`Basis`].
+pub(super) enum Origin {
+    Scratch,
+    New,
+    Opened(Arc<[u8]>),
+}
+
+impl Origin {
+    pub fn basis(&self) -> Basis<'_> {
+        match self {
+            Self::Scratch => Basis::Unknown,
+            Self::New => Basis::Nothing,
+            Self::Opened(content) => Basis::Content(content),
+        }
+    }
 }
 
 struct State {
@@ -49,10 +67,15 @@ pub(super) fn copy_out(bytes: &[u8], offset: u64, size: usize) -> Vec<u8> {
 }
 
 impl Draft {
-    pub fn new(writer: u64, target: Option<PathBuf>, all_bytes: Arc<AtomicUsize>) -> Self {
+    pub fn new(
+        writer: u64,
+        target: Option<PathBuf>,
+        origin: Origin,
+        all_bytes: Arc<AtomicUsize>,
+    ) -> Self {
         let (bytes, modified) = (Vec::new(), SystemTime::now());
         let state = State { bytes, modified, target, unsaved: Unsaved::Nothing, failure: None };
-        Self { writer, state: Mutex::new(state), committing: Mutex::new(()), all_bytes }
+        Self { writer, origin, state: Mutex::new(state), committing: Mutex::new(()), all_bytes }
     }
 
     /// Starts from existing content, which does not need saving.

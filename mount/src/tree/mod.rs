@@ -142,6 +142,10 @@ impl Tree {
         self.enter_at(parent, name, path, in_scratch)
     }
 
+    pub fn surely_lacks(&self, folder: NodeId, name: &OsStr) -> bool {
+        name.as_encoded_bytes().starts_with(b".") && self.nodes.lock().is_steady_folder(folder)
+    }
+
     /// Looks up a graft, whose parent is a real folder.
     pub fn enter_graft(&self, parent: NodeId, name: &OsStr, path: PathBuf) -> Result<Told> {
         self.enter_at(parent, name, path, false)

@@ -65,6 +65,7 @@ pub(super) struct Node {
     pub path: PathBuf,
     pub version: Version,
     lookups: u64,
+    was_opened: bool,
 }
 
 pub(super) struct Nodes {
@@ -78,7 +79,12 @@ pub(super) struct Nodes {
 
 impl Nodes {
     pub fn new() -> Self {
-        let top = Node { path: PathBuf::new(), version: Version::folder(false), lookups: 1 };
+        let top = Node {
+            path: PathBuf::new(),
+            version: Version::folder(false),
+            lookups: 1,
+            was_opened: false,
+        };
         Self {
             by_version: HashMap::from_iter([((PathBuf::new(), Version::OF_FOLDERS), NodeId::TOP)]),
             by_id: HashMap::from_iter([(NodeId::TOP, top)]),
@@ -110,8 +116,12 @@ impl Nodes {
             id
         });
         let is_steady_now = matches!(version.body, Body::Folder { is_steady: true, .. });
-        let node =
-            self.by_id.entry(id).or_insert(Node { path: path.to_owned(), version, lookups: 0 });
+        let node = self.by_id.entry(id).or_insert(Node {
+            path: path.to_owned(),
+            version,
+            lookups: 0,
+            was_opened: false,
+        });
         if let Body::Folder { is_steady, modified, .. } = &mut node.version.body
             && *is_steady != is_steady_now
         {
@@ -197,6 +207,11 @@ impl Nodes {
             _ => None,
         };
         is_news.map(|modified| *modified = SystemTime::now()).is_some()
+    }
+
+    /// Returns whether this is the first time.
+    pub fn note_opened(&mut self, id: NodeId) -> bool {
+        self.by_id.get_mut(&id).is_some_and(|node| !std::mem::replace(&mut node.was_opened, true))
     }
 
     pub fn is_steady_folder(&self, id: NodeId) -> bool {

@@ -15,13 +15,15 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::Tree;
-use super::drafts::{Draft, Unsaved, copy_out, out_of_room};
+use super::drafts::{Draft, Origin, Unsaved, copy_out, out_of_room};
 use super::nodes::{Body, Version};
 use crate::backend::{NewNode, NodeId, Opened, Opening, Told};
 use crate::caller::process_of;
-use crate::{Admission, Change, Entry, Error, Kind, Result};
+use crate::{Admission, Basis, Change, Entry, Error, Kind, Result};
 
 const MAX_SCRATCH_ENTRIES: usize = 4096;
+/// Such a file is sent along with its first open, which saves a round trip.
+const SMALL_FILE_BYTES: usize = 32 << 10;
 
 pub(super) struct Handle {
     path: PathBuf,
@@ -64,10 +66,11 @@ impl Tree {
         self.serial.fetch_add(1, Ordering::Relaxed)
     }
 
-    fn new_draft(&self, target: Option<&Path>) -> Arc<Draft> {
+    fn new_draft(&self, target: Option<&Path>, origin: Origin) -> Arc<Draft> {
         Arc::new(Draft::new(
             self.next_serial(),
             target.map(Path::to_owned),
+            origin,
             self.draft_bytes.clone(),
         ))
     }
@@ -83,9 +86,8 @@ impl Tree {
         self.provider.apply(path, change).map_err(|error| error.at(path))
     }
 
-    fn saver(&self, draft: &Draft) -> impl FnOnce(&Path, &[u8]) -> Result<()> {
-        let writer = draft.writer;
-        move |path, content| self.apply(path, Change::Save { content, writer })
+    fn save(&self, draft: &Draft, path: &Path, content: &[u8], basis: Basis<'_>) -> Result<()> {
+        self.apply(path, Change::Save { content, writer: draft.writer, basis })
     }
 
     fn add_scratch(&self, path: &Path, body: Body) -> Result<Version> {
@@ -115,14 +117,25 @@ impl Tree {
     pub fn open_recent(&self, id: NodeId) -> Option<Opened> {
         let content = self.nodes.lock().recent.get(&id)?;
         let (path, version) = self.node(id).ok()?;
-        Some(self.open_document(path, &version, content))
+        Some(self.open_document(id, path, &version, content))
     }
 
-    fn open_document(&self, path: PathBuf, version: &Version, content: Arc<[u8]>) -> Opened {
-        let opened = self.add_handle(path, Content::Saved(content), None);
+    fn open_document(
+        &self,
+        id: NodeId,
+        path: PathBuf,
+        version: &Version,
+        content: Arc<[u8]>,
+    ) -> Opened {
+        let opened = self.add_handle(path, Content::Saved(content.clone()), None);
         match version.body {
             // A node is one version, so its pages never go out of date.
             Body::Document { is_steady: true, .. } => {
+                if (1..=SMALL_FILE_BYTES).contains(&content.len())
+                    && self.nodes.lock().note_opened(id)
+                {
+                    self.kernel.store(id, 0, &content);
+                }
                 Opened { flags: FopenFlags::FOPEN_KEEP_CACHE | FopenFlags::FOPEN_NOFLUSH, ..opened }
             }
             _ => opened,
@@ -141,11 +154,10 @@ impl Tree {
             return Ok(draft);
         }
         self.admit(&path, false, Kind::File)?;
-        let draft = self.new_draft(Some(&path));
+        let content = self.content(id, &path, version.number)?;
+        let draft = self.new_draft(Some(&path), Origin::Opened(content.clone()));
         if keeps_content {
-            draft
-                .load(&self.content(id, &path, version.number)?)
-                .map_err(|error| error.at(&path))?;
+            draft.load(&content).map_err(|error| error.at(&path))?;
         }
         Ok(draft)
     }
@@ -154,7 +166,7 @@ impl Tree {
         let (path, version) = self.node(id)?;
         if matches!(version.body, Body::Document { .. }) && !opening.changes_file() {
             let content = self.content(id, &path, version.number)?;
-            return Ok(self.open_document(path, &version, content));
+            return Ok(self.open_document(id, path, &version, content));
         }
         let truncates = opening.flags.contains(OFlags::TRUNC);
         let draft = self.draft_of(id, !truncates)?;
@@ -173,7 +185,8 @@ impl Tree {
     ) -> Result<(Told, Opened)> {
         let (path, in_scratch) = self.child(parent, name)?;
         let is_stored = self.admit(&path, in_scratch, Kind::File)? == Admission::Stored;
-        let draft = self.new_draft(is_stored.then_some(&path));
+        let origin = if is_stored { Origin::New } else { Origin::Scratch };
+        let draft = self.new_draft(is_stored.then_some(&path), origin);
         draft.resize(0)?;
         // Until its first commit, a new file exists only here.
         let version = self.add_scratch(&path, Body::ScratchFile(draft.clone()))?;
@@ -221,7 +234,7 @@ impl Tree {
         let mut was_tried = false;
         let committed = draft.commit(at_least, |path, content| {
             was_tried = true;
-            self.saver(draft)(path, content)
+            self.save(draft, path, content, draft.origin.basis())
         });
         let Some(target) = draft.target().filter(|_| was_tried || committed.is_err()) else {
             return Ok(());
@@ -270,20 +283,22 @@ impl Tree {
             Body::ScratchFile(draft) => draft,
             _ => self.copy_of(&self.content(source, &from, version.number)?, path)?,
         };
-        self.place(draft, path, is_stored)
+        self.place(draft, path, is_stored.then_some(Basis::Nothing))
     }
 
     fn copy_of(&self, content: &[u8], path: &Path) -> Result<Arc<Draft>> {
-        let draft = self.new_draft(None);
+        let draft = self.new_draft(None, Origin::Scratch);
         draft.load(content).map_err(|error| error.at(path))?;
         Ok(draft)
     }
 
-    fn place(&self, draft: Arc<Draft>, path: &Path, is_stored: bool) -> Result<()> {
-        if !is_stored {
+    /// Without a basis, the draft is placed as scratch.
+    fn place(&self, draft: Arc<Draft>, path: &Path, basis: Option<Basis<'_>>) -> Result<()> {
+        let Some(basis) = basis else {
             return self.add_scratch(path, Body::ScratchFile(draft)).map(drop);
-        }
-        draft.publish(path, self.saver(&draft)).map_err(|error| error.at(path))?;
+        };
+        let save = |path: &Path, content: &[u8]| self.save(&draft, path, content, basis);
+        draft.publish(path, save).map_err(|error| error.at(path))?;
         self.touch_parent(path);
         Ok(())
     }
@@ -313,7 +328,7 @@ impl Tree {
         let scratch = self.nodes.lock().scratch.get(&old).map(|version| version.body.clone());
         match scratch {
             Some(Body::ScratchFile(draft)) if is_stored(Kind::File)? => {
-                self.place(draft, &new, true)?;
+                self.place(draft, &new, Some(Basis::Unknown))?;
                 self.nodes.lock().scratch.remove(&old);
             }
             Some(Body::ScratchFile(draft)) => draft.withdraw_from(&old),
@@ -323,7 +338,7 @@ impl Tree {
             None => match self.provider.lookup(&old).map_err(|error| error.at(&old))? {
                 // An editor's backup. Scratch does not last, so the stored file stays as well.
                 Entry::File(document) if !is_stored(Kind::File)? => {
-                    return self.place(self.copy_of(&document.content, &new)?, &new, false);
+                    return self.place(self.copy_of(&document.content, &new)?, &new, None);
                 }
                 _ => self.apply(&old, Change::Rename(&new))?,
             },
