@@ -15,6 +15,7 @@ use crate::github::{GitHub, Kind};
 use crate::guide::{self, Refusals, live_file};
 use crate::processes::{self, Catalog, Processes};
 use crate::roots::{self, Roots};
+use crate::runs::{self, Runs};
 use crate::state::{Config, Homes, StateFolder};
 use crate::urls::Urls;
 use crate::worktrees::{self, Leases};
@@ -29,6 +30,7 @@ pub struct App {
     pub leases: Arc<Leases>,
     pub github: Arc<GitHub>,
     pub processes: Arc<Processes>,
+    pub runs: Arc<Runs>,
     pub tree: Arc<Urls>,
     /// Asks the daemon to unmount and end.
     pub stop: Notify,
@@ -80,6 +82,14 @@ impl App {
         });
         let processes =
             Arc::new(Processes::new(&state, libraries, Catalog::new(homes), boundary.mountpoint()));
+        let runs = Arc::new(Runs::new(
+            &state,
+            config.runs.clone(),
+            homes,
+            boundary.clone(),
+            processes.clone(),
+            leases.clone(),
+        ));
         let refusals = Arc::new(Refusals::default());
 
         let (listed, refused) = (roots.clone(), refusals.clone());
@@ -93,7 +103,8 @@ impl App {
             .with(Kind::Issue.folder(), issues.clone())
             .with(Kind::Pull.folder(), pulls.clone())
             .with(agents::FOLDER, agents.clone())
-            .with(processes::FOLDER, Arc::new(processes::Folder::new(processes.clone())));
+            .with(processes::FOLDER, Arc::new(processes::Folder::new(processes.clone())))
+            .with(runs::FOLDER, Arc::new(runs::Folder::new(runs.clone())));
         let tree = Arc::new(Urls {
             tree,
             checkouts,
@@ -115,6 +126,7 @@ impl App {
             leases,
             github,
             processes,
+            runs,
             tree,
             stop: Notify::new(),
         })

@@ -4,6 +4,7 @@ mod client;
 mod processes;
 mod proof;
 mod roots;
+mod runs;
 mod socket;
 mod worktrees;
 
@@ -66,6 +67,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/api/path", get(path))
         .merge(processes::router())
         .merge(roots::router())
+        .merge(runs::router())
         .merge(worktrees::router())
         .fallback(async || Code::NotFound.because("there is no such API route"))
         .method_not_allowed_fallback(async || {

@@ -3,23 +3,27 @@
 mod child;
 mod diagnostics;
 mod doctor;
+mod generate;
 mod mount;
 mod output;
 mod process;
+mod progress;
 mod root;
+mod run;
 mod transfer;
 mod url;
 mod worktree;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::Output;
-use crate::daemon;
 use crate::error::Result;
 use crate::state::StateFolder;
+use crate::{daemon, headless};
 
 /// One FUSE tree that gives DeepSeek Harness all your folders
 #[derive(Parser)]
@@ -50,6 +54,9 @@ enum Command {
     /// List, check and change Processes, the workflows in YAML files
     #[command(subcommand)]
     Process(process::Command),
+    /// Run a Process on DSH, and steer the run
+    #[command(subcommand)]
+    Run(run::Command),
     /// Print what a URL such as conflict://3 or FILE:conflicts names
     Cat { url: String },
     /// Print a URL's path in the tree
@@ -59,6 +66,9 @@ enum Command {
     /// The daemon that `mount` starts
     #[command(hide = true)]
     Serve { mountpoint: PathBuf },
+    /// What the daemon starts DSH through
+    #[command(hide = true)]
+    Attend { daemon: i32, folder: PathBuf, command: Vec<OsString> },
 }
 
 pub fn main() -> ExitCode {
@@ -79,6 +89,10 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
         Command::Root(command) => root::run(command, &state, output),
         Command::Worktree(worktree) => return worktree::run(worktree, &state, output),
         Command::Process(command) => return process::run(command, &state, output),
+        Command::Run(command) => return run::run(command, &state, output),
+        Command::Attend { daemon, folder, command } => {
+            headless::attend(daemon, &folder, &command).map(drop)
+        }
         Command::Cat { url } => url::cat(url, &state, output),
         Command::Path { url } => url::path(url, &state, output),
         Command::Completions { shell } => {

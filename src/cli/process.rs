@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use axum::http::Method;
 
 use super::output::{Output, note, print, table};
-use super::{diagnostics, transfer};
+use super::{diagnostics, generate, transfer};
 use crate::api::{Client, segment, with_query};
 use crate::error::{Code, Result};
 use crate::processes::{
@@ -70,6 +70,8 @@ pub(super) enum Command {
     Import(transfer::Import),
     /// Write one Process as YAML, or several as a ZIP file
     Export(transfer::Export),
+    /// Have DSH write a Process from a requirement
+    Generate(generate::Generate),
 }
 
 /// An empty name would make it another route.
@@ -106,7 +108,7 @@ fn text_to_save(file: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-pub(super) fn announce(saved: &Shown, output: Output) -> Result<()> {
+fn announce(saved: &Shown, output: Output) -> Result<()> {
     output.answer(saved, |saved| {
         [format!("Saved {}, version {}", saved.mount_path.display(), saved.analysis.hash)]
     })
@@ -133,6 +135,7 @@ pub(super) fn run(command: Command, state: &StateFolder, output: Output) -> Resu
         Command::Validate { file } => return validate(&file, output),
         Command::Import(import) => return transfer::import(import, &client, output),
         Command::Export(export) => transfer::export(export, &client, output),
+        Command::Generate(given) => generate::run(given, &client, output),
         Command::List(filter) => list(&client, &filter, output),
         Command::Show { name, yaml: true } if !output.json => {
             print(&client.download(&route("process-files", &name))?)

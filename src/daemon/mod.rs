@@ -71,6 +71,7 @@ impl Daemon {
         tracing::info!(mountpoint = %mountpoint.display(), version = env!("CARGO_PKG_VERSION"), "mounted");
 
         app.leases.start_upkeep()?;
+        app.runs.start_upkeep()?;
 
         let (stop_api, api_stopped) = oneshot::channel();
         let server = axum::serve(listener, api::router(app.clone()));
@@ -100,6 +101,7 @@ impl Daemon {
         let (stop_api, server) = self.api;
         api::remove_socket(&self.app.state);
         drop(stop_api);
+        self.app.runs.close();
         _ = self.runtime.block_on(async { tokio::time::timeout(STOP_GRACE, server).await });
         let unmounted = self.mount.unmount().context("unmount");
         self.app.leases.mend_all();

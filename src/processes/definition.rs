@@ -89,8 +89,21 @@ pub struct Gate {
     pub timeout_secs: Option<u64>,
 }
 
+impl Template {
+    /// An old file gives only the name of a file in the library.
+    pub fn reference(&self) -> String {
+        if self.path.is_empty() {
+            format!("step-templates/{}.yaml", self.name)
+        } else {
+            self.path.clone()
+        }
+    }
+}
+
 impl Gate {
     pub const REVIEW: &str = "ai_criteria_review";
+    pub const APPROVAL: &str = "human_approval";
+    pub const ARTIFACT: &str = "artifact_present";
 
     pub fn threshold(&self) -> f64 {
         self.min_score.unwrap_or(DEFAULT_MIN_SCORE)

@@ -8,6 +8,7 @@ mod diagnostics;
 mod disk;
 mod edit;
 mod flow_rules;
+mod for_runs;
 mod place;
 mod render;
 mod rules;
@@ -25,11 +26,13 @@ pub use self::analysis::{Analysis, MAX_FILE_BYTES, without_bom};
 pub use self::archive::{Imported, MAX_ARCHIVE_BYTES, Outcome};
 use self::catalog::Known;
 pub use self::catalog::{Catalog, Row};
+pub use self::definition::{Artifact, Definition, Gate, Header, Next, Step};
 pub use self::diagnostics::Diagnostics;
 use self::disk::{Disk, Expect, check_writable};
 use self::place::Place;
 pub use self::place::{Library, stem_of};
-pub use self::templates::TEMPLATES;
+pub use self::rules::COMPLEXITIES;
+pub use self::templates::{SKELETON, TEMPLATES};
 pub use self::tree::Folder;
 use crate::error::{Code, Result};
 use crate::state::StateFolder;
@@ -92,6 +95,10 @@ pub enum Action {
 pub struct Deleted {
     pub id: String,
     pub trash_path: PathBuf,
+}
+
+pub fn with_fresh_guid(text: &str) -> Result<String> {
+    edit::set_header(text, &[("guid", &uuid::Uuid::new_v4().to_string())])
 }
 
 impl Filter {
@@ -219,8 +226,10 @@ impl Processes {
     }
 
     fn create(&self, place: &Place, text: &str) -> Result<Shown> {
-        let (name, guid) = (place.stem().unwrap_or_default(), uuid::Uuid::new_v4().to_string());
-        let text = edit::set_header(text, &[("name", name), ("guid", &guid)])?;
+        let text = with_fresh_guid(&edit::set_header(
+            text,
+            &[("name", place.stem().unwrap_or_default())],
+        )?)?;
         self.store(place, text, &Expect::Nothing)
     }
 

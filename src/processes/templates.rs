@@ -3,7 +3,7 @@
 use super::edit::set_header;
 use crate::error::{Code, Result};
 
-const SKELETON: &str = include_str!("templates/skeleton.yaml");
+pub const SKELETON: &str = include_str!("templates/skeleton.yaml");
 pub const TEMPLATES: [(&str, &str); 3] = [
     ("lightweight-task", include_str!("templates/lightweight-task.yaml")),
     ("bug-fix", include_str!("templates/bug-fix.yaml")),

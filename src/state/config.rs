@@ -1,6 +1,7 @@
 //! `config.yaml`: the settings that users edit. We never write it.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 use std::path::{Component, PathBuf};
 use std::time::Duration;
 
@@ -22,6 +23,39 @@ pub struct Config {
     pub worktrees: WorktreeSettings,
     pub github: GitHubSettings,
     pub processes: LibrarySettings,
+    pub runs: RunSettings,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunSettings {
+    /// The program and its first arguments.
+    #[serde(deserialize_with = "one_or_more")]
+    pub command: Vec<String>,
+    pub at_once: NonZero<usize>,
+    /// Zero is no limit.
+    #[serde(with = "humantime_serde")]
+    pub step_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub review_timeout: Duration,
+}
+
+impl Default for RunSettings {
+    fn default() -> Self {
+        Self {
+            command: vec!["dsh".into()],
+            at_once: NonZero::<usize>::MIN.saturating_add(1),
+            step_timeout: Duration::from_secs(3600),
+            review_timeout: Duration::from_secs(600),
+        }
+    }
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<Vec<String>, D::Error> {
+    match serde_yaml::Value::deserialize(input)? {
+        serde_yaml::Value::String(only) => Ok(vec![only]),
+        several => serde_yaml::from_value(several).map_err(D::Error::custom),
+    }
 }
 
 #[derive(Debug, Default, Clone, Deserialize)]
@@ -144,6 +178,7 @@ impl Default for Config {
             worktrees: WorktreeSettings::default(),
             github: GitHubSettings::default(),
             processes: LibrarySettings::default(),
+            runs: RunSettings::default(),
         }
     }
 }

@@ -7,8 +7,8 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-pub use self::config::{Config, GitHubSettings, Sharing, WorktreeSettings};
-pub use self::store::{Store, read_text};
+pub use self::config::{Config, GitHubSettings, RunSettings, Sharing, WorktreeSettings};
+pub use self::store::{Store, read_text, write_durably};
 use crate::error::{Code, Context, Result};
 
 #[derive(Debug, Clone)]

@@ -29,6 +29,16 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
     }
 }
 
+/// Replaces a private file whole, and syncs it.
+pub fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut staged = tempfile::NamedTempFile::new_in(folder)?;
+    staged.write_all(bytes)?;
+    staged.as_file().sync_all()?;
+    staged.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     version: u64,
@@ -90,16 +100,11 @@ impl<T: Serialize + DeserializeOwned> Store<T> {
     }
 
     fn replace(&self, content: &T) -> io::Result<()> {
-        let folder = self.path.parent().unwrap_or(Path::new("."));
         let mut bytes = serde_json::to_vec_pretty(&Versioned { version: self.version, content })?;
         bytes.push(b'\n');
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        let mut staged = tempfile::NamedTempFile::new_in(folder)?;
-        staged.write_all(&bytes)?;
-        staged.as_file().sync_all()?;
-        staged.persist(&self.path)?;
-        File::open(folder)?.sync_all()
+        write_durably(&self.path, &bytes)
     }
 }

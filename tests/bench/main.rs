@@ -12,6 +12,7 @@ mod lag;
 mod leases;
 mod processes;
 mod report;
+mod runs;
 #[path = "../support/mod.rs"]
 mod support;
 mod work;
@@ -88,7 +89,12 @@ fn main() {
     if is_chosen("processes") {
         processes::compare(arguments.rounds);
     }
-    let Some(corpus) = &arguments.corpus else { return };
+    let Some(corpus) = &arguments.corpus else {
+        if is_chosen("runs") {
+            runs::compare(None);
+        }
+        return;
+    };
     let scratch = tempfile::Builder::new().prefix("dsh-vfs-bench-").tempdir_in("/var/tmp").unwrap();
     let backing = scratch.path().join("corpus");
     let files = prepare(corpus, &backing);
@@ -120,6 +126,9 @@ fn main() {
         }
     }
     println!("{files} files, medians of {} rounds\n\n{results}", arguments.rounds);
+    if is_chosen("runs") {
+        runs::compare(Some(&backing));
+    }
     if is_chosen("conflicts") {
         conflicts::compare(&backing, scratch.path(), arguments.rounds);
     }

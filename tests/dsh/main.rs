@@ -7,6 +7,7 @@ mod conflicts;
 mod github;
 mod processes;
 mod roots;
+mod runs;
 #[path = "../support/mod.rs"]
 mod support;
 mod worktrees;
@@ -68,8 +69,7 @@ fn outside(command: &str) -> Value {
 }
 
 fn driver(world: &World, workspace: &Path, script: &Value) -> Command {
-    let driver = std::env::var("DSH_DRIVE").expect("run these tests with tests/dsh/run");
-    let mut command = world.command(driver);
+    let mut command = world.command(support::model::program("drive"));
     command.arg("--home").args([&world.home, workspace]).arg(script.to_string());
     command
 }

@@ -4,6 +4,7 @@
 
 pub mod github;
 pub mod logs;
+pub mod model;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

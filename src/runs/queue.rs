@@ -1,0 +1,206 @@
+//! Which runs are driven, and what becomes of one when its driver lets go or its daemon has died.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use rayon::prelude::*;
+
+use super::Runs;
+use super::driver::{Driver, Plan};
+use super::flow::{Decision, Stage};
+use super::live::{Cancel, Live};
+use super::record::{Run, Status};
+use crate::error::{Code, Context, Result};
+use crate::files;
+use crate::headless::Environment;
+use crate::worktrees::{self, Caller, NewLease, Scope};
+
+#[derive(Default)]
+pub struct Table {
+    pub runs: BTreeMap<String, Arc<Live>>,
+    /// Why each of the other folders cannot be read.
+    pub damaged: BTreeMap<String, String>,
+    driven: usize,
+    is_closing: bool,
+}
+
+impl Runs {
+    /// Loads the runs at the first call. It is locked before any of them.
+    pub(super) fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.get_or_init(|| Mutex::new(self.load())).lock()
+    }
+
+    fn load(&self) -> Table {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let names: Vec<_> =
+            entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let load = |name: &String| Run::store(&self.folder.join(name)).load_if_present();
+        let loaded: Vec<_> = names.par_iter().map(load).collect();
+        let mut table = Table::default();
+        for (name, loaded) in names.into_iter().zip(loaded) {
+            match loaded {
+                Ok(Some(run)) => {
+                    let live = Live::new(self.folder.join(&name), run, None);
+                    self.recover(&live);
+                    table.runs.insert(name, live);
+                }
+                Ok(None) => {}
+                Err(error) => _ = table.damaged.insert(name, error.message),
+            }
+        }
+        table
+    }
+
+    /// It goes on by itself only with the account that it was started with.
+    fn recover(&self, live: &Live) {
+        let run = live.stored();
+        if !run.heading.status.is_active() {
+            return;
+        }
+        let recovered = self.plan(live).and_then(|plan| {
+            Driver::new(self, live, &plan).recover()?;
+            let path = [("PATH".to_owned(), plan.frozen.path.clone())].into();
+            let environment = self.environment(path, Some(&run.workspace)).ok();
+            let environment =
+                environment.filter(|it| it.account(&run.heading.id) == plan.frozen.account);
+            let goes_on = environment.is_some() && !run.pausing;
+            live.state.lock().environment = environment.map(Arc::new);
+            live.change(|run| {
+                run.rest(&plan.definition, if goes_on { Status::Queued } else { Status::Paused });
+                if run.heading.status == Status::Paused {
+                    run.message =
+                        Some("the daemon ended, and has lost your shell's environment".into());
+                }
+            })
+        });
+        if let Err(error) = recovered {
+            let run = &mut live.state.lock().run;
+            (run.heading.status, run.message) = (Status::Paused, Some(error.message));
+        }
+    }
+
+    /// Takes up the runs that a crash has interrupted.
+    pub fn start_upkeep(self: &Arc<Self>) -> Result<()> {
+        let runs = self.clone();
+        let thread = std::thread::Builder::new().name("runs".into());
+        match files::has_entries(&self.folder) {
+            true => thread.spawn(move || runs.schedule()).map(drop).context("start a thread"),
+            false => Ok(()),
+        }
+    }
+
+    /// Gives the runs that have waited longest a driver each.
+    pub(super) fn schedule(self: &Arc<Self>) {
+        let mut table = self.table();
+        while table.driven < self.settings.at_once.get() && !table.is_closing {
+            let queued = |live: &Arc<Live>| {
+                let run = &live.state.lock().run;
+                (run.heading.status == Status::Queued).then(|| (run.queued, live.clone()))
+            };
+            let Some((_, live)) = table.runs.values().filter_map(queued).min_by_key(|it| it.0)
+            else {
+                return;
+            };
+            let mut state = live.state.lock();
+            if state.run.heading.status != Status::Queued {
+                continue;
+            }
+            let (runs, driven) = (self.clone(), live.clone());
+            let Ok(_) =
+                std::thread::Builder::new().name("run".into()).spawn(move || runs.drive(&driven))
+            else {
+                return;
+            };
+            state.run.heading.status = Status::Running;
+            table.driven += 1;
+        }
+    }
+
+    fn drive(self: &Arc<Self>, live: &Live) {
+        let plan = self.plan(live);
+        let drive = || {
+            let plan = plan.as_ref().map_err(Clone::clone)?;
+            let environment = live.state.lock().environment.clone();
+            let environment: Arc<Environment> =
+                environment.ok_or(Code::Failed.because("it needs to be resumed"))?;
+            let _held = self.hold_lease(live)?;
+            let mut driver = Driver::new(self, live, plan);
+            driver.recover()?;
+            driver.drive(&environment)
+        };
+        let driven = catch_unwind(AssertUnwindSafe(drive))
+            .unwrap_or(Err(Code::Failed.because("its driver broke down")));
+        self.let_go(live, plan.as_ref().ok(), driven);
+        self.table().driven -= 1;
+        self.schedule();
+    }
+
+    fn let_go(&self, live: &Live, plan: Option<&Plan>, driven: Result<()>) {
+        let is_stopped = live.state.lock().cancel == Some(Cancel::Stop);
+        let has_ended = is_stopped || matches!(live.stored().flow.stage, Stage::Ended(_));
+        let kept = has_ended.then(|| self.clear_up(live, &live.stored())).flatten();
+        let mut state = live.state.lock();
+        let (cancel, was_pausing) = (state.cancel.take(), state.run.pausing);
+        let rest = |run: &mut Run| {
+            run.heading.status = Status::Paused;
+            if let Some(plan) = plan {
+                if cancel == Some(Cancel::Stop) {
+                    run.decide(&plan.definition, Decision::Stop, None);
+                }
+                // A pause can have been taken back at the last moment.
+                let goes_on = driven.is_ok() && cancel.is_none() && !was_pausing;
+                run.rest(&plan.definition, if goes_on { Status::Queued } else { Status::Paused });
+            }
+            run.lease.iter_mut().for_each(|lease| lease.kept = kept);
+            let unmounted =
+                (cancel == Some(Cancel::Unmount)).then(|| "the tree was unmounted".into());
+            if run.heading.status == Status::Paused {
+                run.message =
+                    driven.as_ref().err().map(|error| error.message.clone()).or(unmounted);
+            }
+        };
+        if let Err(error) = state.change(live, rest) {
+            (state.run.heading.status, state.run.message) = (Status::Paused, Some(error.message));
+        }
+        live.released.notify_all();
+    }
+
+    /// The lease may have been swept or released while the run was at rest.
+    fn hold_lease(&self, live: &Live) -> Result<Option<fs::File>> {
+        let Some(own) = live.stored().lease else { return Ok(None) };
+        let new = NewLease {
+            slug: own.slug,
+            cwd: Some(own.source),
+            owner: Some("run".into()),
+            ..NewLease::default()
+        };
+        let lease = self.leases.acquire(new, Caller::Api)?.lease;
+        live.change(|run| run.workspace = lease.mount_path.clone().unwrap_or(lease.path.clone()))?;
+        Ok(worktrees::hold(&lease))
+    }
+
+    /// For a run that has ended. Returns whether its lease, if it has one, was kept.
+    pub(super) fn clear_up(&self, live: &Live, run: &Run) -> Option<bool> {
+        _ = files::delete(&live.snapshots_folder());
+        let lease = run.lease.clone()?;
+        let released = self.leases.release(
+            &Scope { root: None, cwd: Some(lease.source) },
+            &lease.slug,
+            Caller::Api,
+        );
+        Some(released.map_or(true, |released| released.kept))
+    }
+
+    /// Pauses whatever is at work, since the daemon is ending.
+    pub fn close(&self) {
+        let Some(table) = self.table.get() else { return };
+        let mut table = table.lock();
+        table.is_closing = true;
+        let all: Vec<_> = table.runs.values().cloned().collect();
+        drop(table);
+        all.par_iter().for_each(|live| live.cancel(&mut live.state.lock(), Cancel::Unmount));
+    }
+}

@@ -1,0 +1,165 @@
+//! What a step changed in the workspace, by whatever means.
+//!
+//! Snapshots are trees in a git folder of our own, which borrows the objects and the index of the
+//! workspace's repository. So that repository is never written to, and its config, where an agent
+//! could name commands, is never in force.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use super::record::Artifact;
+use crate::error::{Code, Context, Result};
+use crate::files;
+use crate::git::{Git, GitConfig, Repository, path_from, records};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_NEW_FILES: usize = 20_000;
+const MAX_NEW_BYTES: u64 = 256 << 20;
+/// These name no command, and decide what counts as a change.
+const COPIED_SETTINGS: [&str; 6] = [
+    "core.autocrlf",
+    "core.eol",
+    "core.filemode",
+    "core.symlinks",
+    "core.ignorecase",
+    "extensions.objectformat",
+];
+
+pub struct Snapshots {
+    git_folder: PathBuf,
+    workspace: PathBuf,
+    /// The repository's, or else the workspace. Paths in a patch start here.
+    pub top: PathBuf,
+    last: Option<String>,
+    /// The changed files that the last snapshot left out for their size.
+    pub too_large: Vec<PathBuf>,
+}
+
+impl Snapshots {
+    /// `workspace` is a real path.
+    pub fn open(git_folder: PathBuf, workspace: PathBuf) -> Result<Self> {
+        let repository =
+            Repository::discover(&workspace).ok().filter(|it| workspace.starts_with(&it.top));
+        // A folder that its repository ignores is as good as outside it.
+        let repository = repository.filter(|it| {
+            let ignored =
+                || it.git().args(["check-ignore", "--no-index", "--"]).args([&workspace]).answer();
+            it.top == workspace || !matches!(ignored(), Ok(Some(_)))
+        });
+        let top = repository.as_ref().map_or(workspace.clone(), |it| it.top.clone());
+        let snapshots = Self { git_folder, workspace, top, last: None, too_large: Vec::new() };
+        if !files::exists(&snapshots.git_folder.join("HEAD")) {
+            snapshots.prepare(repository.as_ref())?;
+        }
+        _ = fs::remove_file(snapshots.git_folder.join("index.lock"));
+        Ok(snapshots)
+    }
+
+    fn prepare(&self, repository: Option<&Repository>) -> Result<()> {
+        let write = |name: &str, content: &[u8]| {
+            let path = self.git_folder.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(&path))
+                .and_then(|()| fs::write(path, content))
+        };
+        let mut config = String::from("[core]\nrepositoryformatversion = 1\nsafecrlf = false\n");
+        let (mut excluded, mut borrowed) = (b"node_modules/\n.venv/\n".to_vec(), Vec::new());
+        if let Some(repository) = repository {
+            let theirs = GitConfig::load(repository)?;
+            for key in COPIED_SETTINGS {
+                let value = theirs
+                    .get(key)
+                    .and_then(Path::to_str)
+                    .filter(|it| it.bytes().all(|it| it.is_ascii_alphanumeric()));
+                config
+                    .extend(value.map(|value| format!("[{} = {value}\n", key.replace('.', "]\n"))));
+            }
+            excluded = files::read_small(&repository.common_folder.join("info/exclude"))
+                .unwrap_or_default();
+            borrowed = repository.common_folder.join("objects").as_os_str().as_bytes().to_vec();
+            let names = fs::read_dir(&repository.git_folder).into_iter().flatten().flatten();
+            let names = names
+                .filter(|it| it.file_type().is_ok_and(|kind| kind.is_file()))
+                .map(|it| it.file_name());
+            for name in
+                names.filter(|it| it == "index" || it.as_bytes().starts_with(b"sharedindex."))
+            {
+                let (from, to) = (repository.git_folder.join(&name), self.git_folder.join(&name));
+                _ = fs::remove_file(&to);
+                files::copy(&from, &to, |_, target| target).context("copy git's index")?;
+            }
+        }
+        let all = [
+            ("config", config.as_bytes()),
+            ("info/exclude", &excluded),
+            ("objects/info/alternates", &borrowed),
+            ("refs/heads/.keep", b""),
+            ("HEAD", b"ref: refs/heads/main\n"),
+        ];
+        all.into_iter()
+            .try_for_each(|(name, content)| write(name, content))
+            .context("prepare snapshots")
+    }
+
+    fn git(&self) -> Git {
+        Git::within(&self.workspace)
+            .env("GIT_DIR", &self.git_folder)
+            .env("GIT_WORK_TREE", &self.top)
+    }
+
+    /// Not with `git add`, which runs git in each submodule, under that submodule's config.
+    pub fn take(&mut self) -> Result<String> {
+        let listed = self
+            .git()
+            .args(["ls-files", "-z", "--modified", "--others", "--exclude-standard"])
+            .run()?;
+        let (mut paths, mut bytes) = (Vec::new(), 0);
+        self.too_large.clear();
+        for name in records(&listed).filter(|name| !name.ends_with(b"/")) {
+            let path = self.workspace.join(path_from(name));
+            match path.symlink_metadata().map_or(0, |found| found.len()) {
+                size if size > MAX_FILE_BYTES => self.too_large.push(path),
+                size => {
+                    bytes += size;
+                    paths.push(name);
+                }
+            }
+            if paths.len() > MAX_NEW_FILES || bytes > MAX_NEW_BYTES {
+                let limits = format!("{MAX_NEW_FILES} files or {} MiB", MAX_NEW_BYTES >> 20);
+                return Err(Code::Failed.because(format!("over {limits} are new to git")));
+            }
+        }
+        if !paths.is_empty() {
+            self.last = None;
+            // Tracked names come last, and a file must go before a folder can take its name.
+            paths.reverse();
+            let update = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
+            self.git().args(update).input([paths.join(&0), vec![0]].concat()).run()?;
+        }
+        if self.last.is_none() {
+            self.last = Some(self.git().args(["write-tree", "--missing-ok"]).text()?);
+        }
+        Ok(self.last.clone().unwrap_or_default())
+    }
+
+    /// Writes the patch from a snapshot to the present, if they differ.
+    pub fn compare(&mut self, before: &str, patch: &Path) -> Result<Vec<Artifact>> {
+        let after = self.take()?;
+        if after == before {
+            return Ok(Vec::new());
+        }
+        let diff = || {
+            self.git().args(["diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv"])
+        };
+        diff().args(["--binary", "--output"]).args([patch]).args([before, &after]).run()?;
+        let counts = diff().args(["--numstat", "-z", before, &after]).run()?;
+        let artifact = |record: &[u8]| {
+            let mut fields = record.splitn_str(3, "\t").map(|field| field.to_str_lossy());
+            let (additions, deletions) = (fields.next()?.parse().ok(), fields.next()?.parse().ok());
+            Some(Artifact { path: fields.next()?.into(), additions, deletions })
+        };
+        Ok(records(&counts).filter_map(artifact).collect())
+    }
+}
