@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use crate::agents::{self, Agents};
 use crate::checkouts::Checkouts;
 use crate::conflicts::{self, Conflicts};
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Result};
 use crate::git::Trust;
 use crate::github::{GitHub, Kind};
 use crate::guide::{self, Refusals, live_file};
@@ -71,15 +71,7 @@ impl App {
         let github = Arc::new(GitHub::new(&state, config.github.clone(), checkouts.clone()));
         let [issues, pulls] = [Kind::Issue, Kind::Pull].map(|kind| github.folder(kind));
         let agents = Arc::new(Agents::new(&homes.dsh, changes.clone()));
-        let libraries = config.processes.folders(homes).map(|folder| {
-            let real = roots.resolve(&folder, "use")?;
-            let cause = || format!("cannot use {folder:?}: it holds the mount or the state folder");
-            if boundary.holds_hidden(&real) {
-                Err(Code::Invalid.because(cause()))
-            } else {
-                Ok(real)
-            }
-        });
+        let libraries = processes::locate(config.processes.folders(homes), &roots, &boundary);
         let processes =
             Arc::new(Processes::new(&state, libraries, Catalog::new(homes), boundary.mountpoint()));
         let runs = Arc::new(Runs::new(

@@ -11,3 +11,13 @@ pub fn is_temporary(name: &str) -> bool {
         || name.ends_with(".tmp")
         || name == VIMS_PROBE
 }
+
+/// Swap and lock files, which nobody misses.
+pub fn is_editors_own(name: &str) -> bool {
+    let is_swap =
+        |(_, ending): (&str, &str)| ending.starts_with("sw") && (3..=4).contains(&ending.len());
+    name.starts_with('.') && name.rsplit_once('.').is_some_and(is_swap)
+        || name.starts_with(".#")
+        || name.starts_with('#') && name.ends_with('#')
+        || name == VIMS_PROBE
+}

@@ -139,15 +139,15 @@ impl Catalog {
         let (Event::Named(path) | Event::Written(path)) = &event else { return };
         let depth = path.strip_prefix(&self.root).map_or(0, |below| below.iter().count());
         let is_log = path.file_name().and_then(|name| generation(name.to_str()?)).is_some();
+        let is_folder = || path.symlink_metadata().is_ok_and(|found| found.is_dir());
         match (depth, &event, path.parent()) {
             (1, Event::Named(_), _) => {
                 self.unwatch(path);
-                let folders = self.sessions_in(std::slice::from_ref(path));
+                let folders = self.sessions_in(is_folder().then(|| path.clone()).as_slice());
                 self.reconcile(path, folders);
             }
             (2, Event::Named(_), _) => {
-                let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
-                self.reconcile(path, is_folder.then(|| path.clone()).into_iter().collect());
+                self.reconcile(path, is_folder().then(|| path.clone()).into_iter().collect());
             }
             (3, _, Some(folder)) if is_log => self.reconcile(folder, [folder.to_owned()].into()),
             _ => {}

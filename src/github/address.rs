@@ -88,6 +88,9 @@ impl Filter {
         };
         let [author, label] =
             ["author", "label"].map(|name| option(query, name).filter(|text| !text.is_empty()));
+        if author.as_deref() == Some("@me") {
+            return Err(invalid("@me is not known here".into(), "Give the login."));
+        }
         Ok(Self { state, limit, author, label })
     }
 }

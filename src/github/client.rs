@@ -32,6 +32,8 @@ const MAX_REDIRECTS: usize = 5;
 const MAX_MESSAGE_CHARACTERS: usize = 300;
 /// GitHub itself gives up on a request after 10 s.
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+/// GraphQL only adds detail, and must not keep a reader from the rest.
+const GRAPHQL_LIMIT: Duration = Duration::from_secs(3);
 const REQUEST_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Client {
@@ -118,7 +120,7 @@ impl Client {
     pub fn graphql(&self, query: &Value) -> Result<Value> {
         let base = self.api.strip_suffix("/v3").unwrap_or(&self.api);
         let send = self.transport()?._post(format!("{base}/graphql"), Some(query));
-        let response = self.exchange(&self.graphql_limits, send)?;
+        let response = self.exchange(&self.graphql_limits, GRAPHQL_LIMIT, send)?;
         model::parse(response.body())
     }
 
@@ -133,7 +135,7 @@ impl Client {
         let mut url = self.own_url(target)?;
         for _ in 0..=MAX_REDIRECTS {
             let send = self.transport()?._get_with_headers(url, Some(headers.clone()));
-            let (head, body) = self.exchange(&self.limits, send)?.into_parts();
+            let (head, body) = self.exchange(&self.limits, Duration::MAX, send)?.into_parts();
             match header(&head.headers, LOCATION) {
                 _ if head.status == StatusCode::NOT_MODIFIED => return Ok(None),
                 Some(place) if head.status.is_redirection() => url = self.own_url(place)?,
@@ -199,6 +201,7 @@ impl Client {
     fn exchange<B: hyper::body::Body<Data = Bytes, Error = octocrab::Error>>(
         &self,
         limits: &Mutex<Limits>,
+        patience: Duration,
         send: impl Future<Output = octocrab::Result<Response<B>>>,
     ) -> Result<Response<Bytes>> {
         let turn = limits.lock().book()?;
@@ -210,12 +213,13 @@ impl Client {
             limits.lock().pause().cloned().map_or(Ok(()), Err)?;
             let start = Instant::now();
             self.silent_since.lock().get_or_insert(start);
-            let sent = send.await;
-            if sent.is_ok() || start.elapsed() < SILENCE_LIMIT {
+            let sent = tokio::time::timeout(patience, send).await;
+            if matches!(sent, Ok(Ok(_))) || start.elapsed() < SILENCE_LIMIT {
                 *self.silent_since.lock() = None;
             }
             let failed =
                 |error: &(dyn Error + 'static)| limits.lock().note_failure(self.unreachable(error));
+            let sent = sent.map_err(|late| failed(&late))?;
             let (head, body) = sent.map_err(|error| failed(&error))?.into_parts();
             match Limited::new(body, MAX_REPLY_BYTES).collect().await {
                 Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),

@@ -195,7 +195,19 @@ impl GitHub {
         };
         // While a folder is first filled, what it has so far is not old.
         let is_filling = !is_by_name && source.checked(kind).is_none();
+        // A check that ends or a branch that moves does not update the item, so no sync hears of it.
+        let detailed = standing.as_ref().ok().and_then(|it| Some(it.as_ref()?.checked));
+        let detailed =
+            detailed.filter(|it| kind == Kind::Pull && !is_by_name && *it != Timestamp::UNIX_EPOCH);
         match self.rendered(source, kind, Part::Item { number, with_comments }, render) {
+            Ok(Some(plain)) if let (Ok(_), Some(time)) = (&check, detailed) => {
+                let advice = Cause::Pending.because("read this file by name for the latest");
+                marked(
+                    plain,
+                    Err(advice),
+                    &format!("> Its merge state and checks are from {time:.0}"),
+                )
+            }
             Ok(Some(plain)) => {
                 marked(plain, check, if is_filling { "> Incomplete folder" } else { OLD })
             }

@@ -3,6 +3,7 @@
 //! An agent can name any host, in a path or in a remote. So only the user's environment and
 //! their logins in `gh` make one known, and a token from the environment has exactly one host.
 
+use std::net::IpAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -59,6 +60,20 @@ fn api_of(host: &str) -> String {
             .map_or(PUBLIC_API.into(), |url| url.trim_end_matches('/').into()),
         _ if is_tenant(host) => format!("https://api.{host}"),
         _ => format!("https://{host}/api/v3"),
+    }
+}
+
+/// Whose login a host's API should get. `GITHUB_API_URL` can name an Enterprise host, which must
+/// not see the login for github.com. On loopback it is a relay of the user's own.
+fn served_by(host: &str) -> String {
+    let api = url::Url::parse(&api_of(host)).ok();
+    let name = api.as_ref().and_then(url::Url::host_str).unwrap_or(host);
+    let is_loopback = name == "localhost"
+        || name.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    if host != PUBLIC_HOST || is_loopback {
+        host.into()
+    } else {
+        name.trim_start_matches("api.").into()
     }
 }
 
@@ -131,7 +146,7 @@ impl Hosts {
         for name in CLOUD_TOKENS.iter().chain(&SERVER_TOKENS) {
             gh.env_remove(name);
         }
-        self.ask(gh.args(["auth", "token", "--hostname", host]))
+        self.ask(gh.args(["auth", "token", "--hostname", &served_by(host)]))
     }
 
     /// The host behind an alias in the user's SSH configuration.

@@ -34,7 +34,14 @@ impl Source {
     pub fn fetch_item(&self, number: u64) -> Result<()> {
         let asked = Timestamp::now();
         let item = self.fetch_in_place(number).inspect_err(|failure| {
-            if matches!(failure.cause, Cause::Missing | Cause::Moved(..)) {
+            let is_listed = self
+                .with(|shelf| shelf.standing(number))
+                .is_ok_and(|it| it.is_some_and(|it| it.is_listed));
+            // While access has lapsed, the whole repository is missing.
+            if is_listed
+                && matches!(failure.cause, Cause::Missing | Cause::Moved(..))
+                && self.fetch_about().is_ok()
+            {
                 _ = self.change(|shelf| shelf.unlist(number));
             }
         })?;

@@ -35,6 +35,8 @@ const SILENCE_WITH_A_COPY: Duration = Duration::from_secs(5);
 const SILENCE_WITHOUT: Duration = Duration::from_secs(9);
 /// What a new fetch gets even so, since the host may be back.
 const SHORTEST_WAIT: Duration = Duration::from_millis(500);
+/// What a search gets for its first repository, though others have used the shared time up.
+const FIRST_FOLDERS_WAIT: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(25);
 /// Each holds a thread of the pool that the rest of the mount needs too.
 const MAX_WAITERS: usize = 128;
@@ -142,11 +144,14 @@ impl Readers {
         let (job, caller) = (source.start(task), Caller::current());
         let silence = if need.has_copy { SILENCE_WITH_A_COPY } else { SILENCE_WITHOUT };
         let has_room = self.waiters.fetch_add(1, Ordering::Relaxed) < MAX_WAITERS;
-        let mut patience = Duration::ZERO;
+        let folders = caller.and_then(|it| Some(self.rows.lock().peek(&it.process())?.folders));
+        let (is_first, mut patience) = (folders == Some(1), Duration::ZERO);
         let outcome = loop {
             let start = Instant::now();
             let outcome = job.outcome(patience);
-            let is_spent = need.is_shared && self.spend(start, patience) + TICK > LONGEST_WAIT;
+            let is_spent = need.is_shared
+                && self.spend(start, patience) + TICK > LONGEST_WAIT
+                && !(is_first && job.started.elapsed() < FIRST_FOLDERS_WAIT);
             let is_silent = source
                 .account
                 .client

@@ -30,6 +30,8 @@ pub const MAX_REVIEW_PAGES: usize = 100;
 const SHORT_PASS_REQUESTS: usize = 100;
 /// A busy repository's count of open items is often a moment ahead of ours.
 const CHECKS_BETWEEN_RECOUNTS: u32 = 10;
+const MAX_GIVEN_UP: usize = 3;
+const THREADS_RECORD: &str = "has old threads";
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Progress {
@@ -44,6 +46,8 @@ pub struct Progress {
     open_gap: Option<i64>,
     cursors: [Cursor; 2],
     pass: Option<Pass>,
+    /// The last pass read the review comments of the pull requests that were opened since.
+    threads_from: Option<Timestamp>,
 }
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -127,13 +131,14 @@ pub fn run(source: &Source, kind: Kind) -> Result<()> {
             && source.time_left(Kind::Issue).is_none()
         {}
     }
-    Sync { source, kind, progress: source.progress(kind)? }.run()
+    Sync { source, kind, progress: source.progress(kind)?, has_repeated: false }.run()
 }
 
 struct Sync<'a> {
     source: &'a Source,
     kind: Kind,
     progress: Progress,
+    has_repeated: bool,
 }
 
 impl Sync<'_> {
@@ -296,20 +301,44 @@ impl Sync<'_> {
     /// Fetches the comments of each item whose count is off: one was deleted, or was never read.
     fn repair(&self) -> Result<()> {
         if self.kind == Kind::Pull {
-            return Ok(());
+            return self.fetch_old_threads();
         }
         let miscounted = self.source.with(|shelf| shelf.miscounted())?;
-        let requests = miscounted.len();
+        let (requests, mut given_up) = (miscounted.len(), 0);
         for number in miscounted.into_keys() {
             self.check_reserve(requests)?;
             let asked = Timestamp::now();
             let comments = match self.source.fetch_comments(number, Talk::Conversation) {
                 Err(failure) if failure.cause == Cause::Missing => None,
+                // One item that GitHub fails on says so in its own file, and holds up no other.
+                Err(_) if given_up < MAX_GIVEN_UP && self.source.fetch_about().is_ok() => {
+                    given_up += 1;
+                    continue;
+                }
                 comments => Some(comments?),
             };
             self.source.change(|shelf| match comments {
                 Some(all) => shelf.replace_comments(number, Talk::Conversation, &all, asked),
                 None => shelf.unlist(number),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// For a pull request from before the last pass's reach that has been revived.
+    fn fetch_old_threads(&self) -> Result<()> {
+        let Some(reach) = self.progress.threads_from else { return Ok(()) };
+        for number in self.source.with(|shelf| shelf.pulls_lacking(THREADS_RECORD, reach))? {
+            let asked = Timestamp::now();
+            let threads = optional(self.source.fetch_comments(number, Talk::Review))?;
+            self.source.change(|shelf| {
+                shelf.replace_comments(
+                    number,
+                    Talk::Review,
+                    &threads.unwrap_or_default(),
+                    asked,
+                )?;
+                shelf.put(number, THREADS_RECORD, &true)
             })?;
         }
         Ok(())
@@ -343,12 +372,26 @@ impl Sync<'_> {
         self.repair()?;
         let Some(asked) = self.catch_up()? else { return Ok(false) };
         if self.kind == Kind::Issue {
-            self.source.change(|shelf| {
+            let has_gone = self.source.change(|shelf| {
                 shelf.drop_unlisted(pass.start.checked_sub(DAY).unwrap_or_default())?;
-                shelf.unlist_unseen(pass.start)
+                let before = shelf.count_open()?;
+                shelf.unlist_unseen(pass.start)?;
+                Ok(shelf.count_open()? < before)
             })?;
+            // It was no false alarm, so the next one need not wait.
+            if has_gone {
+                self.progress.recounted = Timestamp::default();
+            }
         }
-        self.progress.open_gap = self.open_gap()?;
+        let gap = self.open_gap()?;
+        // An item that is closed during a pass shifts the pages, and another is passed over.
+        if gap > self.progress.open_gap.or(Some(0))
+            && !std::mem::replace(&mut self.has_repeated, true)
+        {
+            self.progress.pass = Some(Pass { stage: Stage::Open, ..pass });
+            return Ok(false);
+        }
+        self.progress.open_gap = gap;
         (self.progress.checked, self.progress.passed, self.progress.pass) =
             (Some(asked), asked, None);
         self.source.change(|shelf| shelf.put(0, self.kind.folder(), &self.progress)).map(|()| true)
@@ -423,6 +466,7 @@ impl Sync<'_> {
             return Ok(false);
         }
         self.progress.lacks_old_threads = !is_whole;
+        self.progress.threads_from = pass.next.as_ref().map(|_| first.unwrap_or(pass.start));
         let reach = page.oldest().filter(|_| pass.next.is_some()).unwrap_or(Timestamp::MIN);
         self.source.change(|shelf| shelf.drop_unseen_comments(Talk::Review, reach, pass.start))?;
         Ok(true)

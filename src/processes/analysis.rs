@@ -54,7 +54,12 @@ impl Analysis {
         let mut analysis = Self { hash: hash_of(bytes), ..Self::default() };
         let syntax =
             |it: yaml::Fault| Diagnostics::fatal("yaml_syntax", it.message, it.line, it.column);
-        let root = match text_of(bytes).and_then(|text| yaml::parse(text).map_err(syntax)) {
+        let text = text_of(bytes).map(yaml::with_surrogates_joined);
+        let parsed = text
+            .as_deref()
+            .map_err(Clone::clone)
+            .and_then(|text| yaml::parse(text).map_err(syntax));
+        let root = match parsed {
             Ok(root) => root,
             Err(diagnostics) => return Self { diagnostics, ..analysis },
         };

@@ -64,7 +64,8 @@ pub fn children<'a>(
 ) -> impl Iterator<Item = (Place, bool, std::fs::DirEntry)> + use<'a> {
     folder.entries().into_iter().flatten().filter_map(|entry| {
         let kind = entry.file_type().ok().filter(|kind| kind.is_dir() || kind.is_file())?;
-        Some((place.join(entry.file_name().to_str()?).ok()?, kind.is_dir(), entry))
+        let child = place.join(entry.file_name().to_str()?).ok();
+        Some((child.filter(|it| kind.is_file() || !it.is_hidden())?, kind.is_dir(), entry))
     })
 }
 

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustix::fs::{CWD, OFlags, RenameFlags, renameat_with};
 
 use super::analysis::{MAX_FILE_BYTES, hash_of};
-use super::place::{Library, Place};
+use super::place::{Library, Place, STAGED};
 use crate::error::{Code, Context, Error, Result};
 use crate::files::move_to;
 use crate::state::create_private_folder;
@@ -165,6 +165,7 @@ impl Disk {
     /// Opens a folder of `my`, and makes what is missing of it.
     pub fn make_folder(&self, folder: &Place) -> Result<Folder> {
         check_writable(folder.library)?;
+        folder.join("inside")?;
         let root = self.root(folder.library)?;
         let start = root.ancestors().find(|above| crate::files::exists(above)).unwrap_or(root);
         let missing = root.strip_prefix(start).unwrap_or(root).iter().filter_map(|it| it.to_str());
@@ -220,6 +221,14 @@ impl Disk {
         Ok(self.root(place.library)?.join(TRASH).join(name))
     }
 
+    /// For an editor's leftovers, which would only litter the trash.
+    pub fn discard(&self, place: &Place) -> Result<()> {
+        let _one_at_a_time = self.changing.lock();
+        self.keep(place, &self.read_whole(place)?)?;
+        let folder = self.make_folder(&place.parent())?;
+        fs::remove_file(folder.entry(place.name())).context(format_args!("remove {place}"))
+    }
+
     /// Moves a file or a folder. If it `replaces` a file, a copy of that is kept.
     pub fn rename(&self, from: &Place, to: &Place, replaces: bool) -> Result<()> {
         let _one_at_a_time = self.changing.lock();
@@ -259,7 +268,8 @@ fn replace(
     old: Option<&(Vec<u8>, Metadata)>,
 ) -> io::Result<Option<Vec<u8>>> {
     let usual = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-    let mut staged = tempfile::Builder::new().permissions(usual).tempfile_in(folder.entry(""))?;
+    let mut staged =
+        tempfile::Builder::new().prefix(STAGED).permissions(usual).tempfile_in(folder.entry(""))?;
     staged.write_all(content)?;
     old.map(|(_, old)| staged.as_file().set_permissions(old.permissions())).transpose()?;
     staged.as_file().sync_all()?;

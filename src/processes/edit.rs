@@ -12,6 +12,8 @@ use crate::error::{Code, Error, Result};
 
 struct Editor<'a> {
     text: &'a str,
+    /// Where each character starts, and the index of each line's first.
+    characters: Vec<usize>,
     line_starts: Vec<usize>,
     splices: Vec<(Range<usize>, String)>,
     /// What the text must mean afterwards.
@@ -67,9 +69,11 @@ fn edit(
 ) -> Result<String> {
     let text = without_bom(whole);
     let root = yaml::parse(text).ok().flatten().ok_or_else(by_hand)?;
-    let line_starts =
-        [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-    let mut editor = Editor { text, line_starts, splices: Vec::new(), expected: meaning(&root) };
+    let characters = text.char_indices().map(|(at, _)| at).collect();
+    let breaks = text.chars().zip(1..).filter(|(character, _)| *character == '\n');
+    let line_starts = [0].into_iter().chain(breaks.map(|(_, next)| next)).collect();
+    let mut editor =
+        Editor { text, characters, line_starts, splices: Vec::new(), expected: meaning(&root) };
     change(&mut editor, &root)?;
     // A value that aliases share is changed once.
     editor.splices.sort_by_key(|(range, _)| range.start);
@@ -86,9 +90,10 @@ fn edit(
 
 impl Editor<'_> {
     fn offset(&self, at: Marker) -> usize {
-        let start =
-            self.line_starts.get(at.line().wrapping_sub(1)).map_or(self.text.len(), |it| *it);
-        self.text[start..].char_indices().nth(at.col()).map_or(self.text.len(), |it| start + it.0)
+        let start = self.line_starts.get(at.line().wrapping_sub(1));
+        start
+            .and_then(|start| self.characters.get(start + at.col()))
+            .map_or(self.text.len(), |it| *it)
     }
 
     /// `pointer` is the map's own, as in JSON.
@@ -105,7 +110,10 @@ impl Editor<'_> {
                 } else {
                     let start = self.offset(span.start);
                     let old = self.text.get(start..self.offset(span.end)).ok_or_else(by_hand)?;
-                    (start..start + length_of_scalar(old), spelling(value, old))
+                    let header =
+                        old.lines().next().filter(|it| it.starts_with(['|', '>'])).unwrap_or("");
+                    let comment = header.find(" #").map_or("", |at| &header[at..]);
+                    (start..start + length_of_scalar(old), spelling(value, old) + comment)
                 }
             }
             None => {
@@ -189,7 +197,10 @@ mod tests {
                 "process:\n  name: '新' # '\n  guid: \"g\" # \"",
             ),
             ("process:\n  guid: # c\n  name: a\n", "process:\n  guid: g # c\n  name: 新\n"),
-            ("process:\n  name: >\n    a\n\n  guid: ~\n", "process:\n  name: 新\n\n  guid: g\n"),
+            (
+                "process:\n  name: > # c\n    a\n\n  guid: ~\n",
+                "process:\n  name: 新 # c\n\n  guid: g\n",
+            ),
         ] {
             assert_eq!(set_header(before, &[("name", "新"), ("guid", "g")]).unwrap(), after);
         }

@@ -12,6 +12,7 @@ mod for_runs;
 mod place;
 mod render;
 mod rules;
+mod saves;
 mod templates;
 mod tree;
 mod yaml;
@@ -19,6 +20,7 @@ mod yaml;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use dsh_vfs_mount::Boundary;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +37,7 @@ pub use self::rules::COMPLEXITIES;
 pub use self::templates::{SKELETON, TEMPLATES};
 pub use self::tree::Folder;
 use crate::error::{Code, Result};
+use crate::roots::Roots;
 use crate::state::StateFolder;
 
 pub const FOLDER: &str = "processes";
@@ -95,6 +98,25 @@ pub enum Action {
 pub struct Deleted {
     pub id: String,
     pub trash_path: PathBuf,
+}
+
+/// The real folders of `my` and `builtin`, or why one cannot be used.
+pub fn locate(folders: [PathBuf; 2], roots: &Roots, boundary: &Boundary) -> [Result<PathBuf>; 2] {
+    let refusal = |folder: &Path, why| {
+        Code::Invalid.because(format!("cannot use {}: {why}", folder.display()))
+    };
+    let [my, builtin] = folders.map(|folder| match roots.resolve(&folder, "use")? {
+        real if boundary.holds_hidden(&real) => {
+            Err(refusal(&folder, "it holds the mount or the state folder"))
+        }
+        real => Ok(real),
+    });
+    let my =
+        my.and_then(|my| match builtin.as_ref().is_ok_and(|builtin| builtin.starts_with(&my)) {
+            true => Err(refusal(&my, "it holds the builtin library, which must stay read-only")),
+            false => Ok(my),
+        });
+    [my, builtin]
 }
 
 pub fn with_fresh_guid(text: &str) -> Result<String> {
@@ -187,7 +209,7 @@ impl Processes {
 
     pub fn show(&self, name: &str) -> Result<Shown> {
         let place = self.find(name)?;
-        let bytes = self.disk.read(&place)?;
+        let bytes = self.disk.read_whole(&place).or_else(|_| self.disk.read(&place))?;
         let analysis = self.validate(&bytes);
         Ok(self.shown(&place, bytes, analysis))
     }
@@ -206,15 +228,21 @@ impl Processes {
             None => Expect::Nothing,
         };
         // A new version goes to the file that `show` finds by this name, wherever that is.
-        let new = Place::for_new(name);
-        let is_there = new.as_ref().is_ok_and(|place| self.disk.read(place).is_ok());
-        let place = match (!is_there && matches!(expect, Expect::Version(_)))
-            .then(|| self.find(name))
-        {
-            Some(found) if !matches!(&found, Err(error) if error.code == Code::NotFound) => found,
+        let new = Place::for_new(name)?;
+        let own =
+            format!("{}/{}", new.library.name(), Place::split_id(name).map_or(name, |it| it.1));
+        let place = match self.disk.read(&new).is_err().then(|| self.find(&own)) {
+            Some(Ok(found))
+                if expect != Expect::Nothing || stem_of(found.path()) == stem_of(new.path()) =>
+            {
+                found
+            }
+            Some(Err(error)) if expect != Expect::Nothing && error.code != Code::NotFound => {
+                return Err(error);
+            }
             _ => new,
         };
-        self.store(&place?, yaml, &expect)
+        self.store(&place, yaml, &expect)
     }
 
     /// The place, text and version of a Process that is to be edited, which must be valid.

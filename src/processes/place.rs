@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Code, Result};
 
 pub const MAX_DEPTH: usize = 16;
+/// The start of our own temporary files' names.
+pub const STAGED: &str = ".dsh-vfs-";
 /// Leaves room for the longer names of DSH's staging folder and of the trash.
 const MAX_NAME_BYTES: usize = 200;
 /// DSH would load these as instructions.
@@ -63,10 +65,15 @@ pub fn stem_of(name: &str) -> Option<&str> {
 }
 
 /// Why a library cannot hold this name.
-fn objection(name: &str) -> Option<&'static str> {
+fn objection(name: &str, is_last: bool) -> Option<&'static str> {
     Some(match name {
         "" => "it is absolute, or has an empty part",
-        _ if name.starts_with('.') => "a part of it starts with a dot",
+        "." | ".." => "it has . or .. as a part",
+        _ if name.starts_with('.')
+            && (!is_last || stem_of(name).is_some() || name.starts_with(STAGED)) =>
+        {
+            "neither a folder nor a Process can be hidden"
+        }
         _ if name.contains(|it: char| it.is_control() || it == '\\') => {
             "it holds a backslash or a control character"
         }
@@ -83,7 +90,12 @@ impl Place {
 
     pub fn new(library: Library, path: &str) -> Result<Self> {
         let too_deep = (path.split('/').count() > MAX_DEPTH).then_some("it has more than 16 parts");
-        match path.split('/').find_map(objection).or(too_deep) {
+        match path
+            .rsplit('/')
+            .enumerate()
+            .find_map(|(at, name)| objection(name, at == 0))
+            .or(too_deep)
+        {
             None => Ok(Self { library, path: path.to_owned() }),
             Some(why) => Err(Code::Invalid
                 .because(format!("{path:?} cannot be in a library: {why}"))
@@ -126,6 +138,10 @@ impl Place {
 
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.name().starts_with('.')
     }
 
     /// `None` unless it is named as a Process.

@@ -1,34 +1,28 @@
 //! `processes/` in the tree. Only YAML files are validated; any other file is kept as it is.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
-use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use dsh_vfs_mount::{
-    Admission, Basis, Change, Document, Entry, Errno, Error, Kind, MAX_SAVE_BYTES, Provider, Result,
+    Admission, Change, Document, Entry, Errno, Error, Kind, MAX_SAVE_BYTES, Provider, Result,
 };
-use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::analysis::{MAX_FILE_BYTES, hash_of};
 use super::catalog::children;
-use super::disk::{Expect, check_writable};
-use super::place::{Library, Place, stem_of};
+use super::disk::check_writable;
+use super::place::{Library, Place};
+use super::saves::Saves;
 use super::{Filter, Processes, render};
-use crate::staging::is_temporary;
+use crate::staging::is_editors_own;
 use crate::urls::names;
 
 const INDEX: &str = "index.md";
-const REMEMBERED_WRITERS: NonZero<usize> = NonZero::new(16).unwrap();
 
 pub struct Folder {
     processes: Arc<Processes>,
     index: Mutex<Document>,
-    /// What each open file's earlier saves have left on disk.
-    writers: Mutex<LruCache<u64, Expect>>,
+    saves: Saves,
 }
 
 fn generated() -> Error {
@@ -49,34 +43,27 @@ fn place_of(path: &Path) -> Result<Place> {
     }
 }
 
-fn expectation(basis: Basis<'_>) -> Expect {
-    match basis {
-        Basis::Unknown => Expect::Anything,
-        Basis::Nothing => Expect::Nothing,
-        Basis::Content(bytes) => Expect::Version(hash_of(bytes)),
-    }
-}
-
 impl Folder {
     pub fn new(processes: Arc<Processes>) -> Self {
-        let writers = Mutex::new(LruCache::new(REMEMBERED_WRITERS));
-        Self { processes, index: Mutex::new(Document::new("")), writers }
+        Self {
+            saves: Saves::new(processes.clone()),
+            processes,
+            index: Mutex::new(Document::new("")),
+        }
     }
 
+    /// A file that cannot be read whole is left out, since `mv` would take a notice for its content.
     fn stored(&self, place: &Place) -> Result<Entry> {
         let folder = self.processes.disk.open(&place.parent()).or(Err(Errno::NOENT))?;
-        let found = folder.examine(place.name()).or(Err(Errno::NOENT))?;
-        let notice = |text: String| format!("# This file cannot be shown: {text}.\n").into_bytes();
-        let (content, found) = match folder.read(place.name(), MAX_SAVE_BYTES) {
-            _ if found.is_dir() => return Ok(Entry::FleetingFolder),
-            _ if !found.is_file() => return Err(Errno::NOENT.into()),
-            Ok((bytes, found)) if bytes.len() <= MAX_SAVE_BYTES => (bytes, found),
-            Ok(_) => (notice(format!("it is larger than {} MiB", MAX_SAVE_BYTES >> 20)), found),
-            Err(error) if error.kind() == ErrorKind::NotFound => return Err(Errno::NOENT.into()),
-            Err(error) => (notice(error.to_string()), found),
-        };
-        let modified = found.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-        Ok(Entry::File(Document { content: content.into(), modified }))
+        match folder.examine(place.name()).or(Err(Errno::NOENT))? {
+            found if found.is_dir() && !place.is_hidden() => Ok(Entry::FleetingFolder),
+            found if found.is_file() && found.len() <= MAX_SAVE_BYTES as u64 => {
+                let (bytes, found) =
+                    folder.read(place.name(), MAX_SAVE_BYTES).or(Err(Errno::NOENT))?;
+                Ok(Entry::File(Document { content: bytes.into(), modified: found.modified()? }))
+            }
+            _ => Err(Errno::NOENT.into()),
+        }
     }
 
     /// The Process that a `.md` name explains, and its content.
@@ -97,48 +84,6 @@ impl Folder {
             true => Err(generated()),
             false => Ok(place),
         }
-    }
-
-    fn check_content(&self, place: &Place, content: &[u8]) -> Result<()> {
-        match place.stem() {
-            _ if content.len() > MAX_FILE_BYTES => {
-                let reason = "a file in a library holds at most 1 MiB [too_large]";
-                Err(Error::refused(Errno::FBIG, reason, "Keep large files under roots/."))
-            }
-            Some(_) => Ok(self.processes.validate(content).into_valid().map(drop)?),
-            None => Ok(()),
-        }
-    }
-
-    fn save(&self, place: &Place, content: &[u8], writer: u64, basis: Basis<'_>) -> Result<()> {
-        let disk = &self.processes.disk;
-        let earlier = self.writers.lock().get(&writer).cloned();
-        if let Err(refusal) = self.check_content(place, content) {
-            // What this writer has saved so far was only the start of what is refused now.
-            let undone = earlier.map(|earlier| match basis {
-                Basis::Content(original) => disk.write(place, original, &earlier),
-                Basis::Nothing => disk.trash(place, &earlier).map(drop),
-                Basis::Unknown => Ok(()),
-            });
-            if matches!(undone, Some(Ok(()))) {
-                self.writers.lock().pop(&writer);
-            }
-            return Err(refusal);
-        }
-        disk.write(place, content, &earlier.unwrap_or(expectation(basis)))?;
-        if !matches!(basis, Basis::Unknown) {
-            self.writers.lock().put(writer, Expect::Version(hash_of(content)));
-        }
-        Ok(())
-    }
-
-    fn rename(&self, from: &Place, to: &Place) -> Result<()> {
-        if let Entry::File(file) = self.stored(from)?
-            && from.stem().is_none()
-        {
-            self.check_content(to, &file.content)?;
-        }
-        Ok(self.processes.disk.rename(from, to, true)?)
     }
 }
 
@@ -178,22 +123,30 @@ impl Provider for Folder {
         check_writable(library)?;
         let is_scratch = names.last().is_some_and(|name| match kind {
             Kind::Folder => name.starts_with('.') && name.ends_with(".tmpdir"),
-            Kind::File => is_temporary(name) && stem_of(name).is_none(),
+            Kind::File => is_editors_own(name),
         });
         match is_scratch {
             true => Ok(Admission::Scratch),
-            false => self.writable(path).map(|_| Admission::Stored),
+            false if kind == Kind::Folder => {
+                Ok(self.writable(path)?.join("inside").map(|_| Admission::Stored)?)
+            }
+            false => {
+                self.saves.note_begun(self.writable(path)?);
+                Ok(Admission::Stored)
+            }
         }
     }
 
     fn apply(&self, path: &Path, change: Change<'_>) -> Result<()> {
         let (place, disk) = (self.writable(path)?, &self.processes.disk);
         match change {
-            Change::Save { content, writer, basis } => self.save(&place, content, writer, basis),
+            Change::Save { content, writer, basis } => {
+                self.saves.save(&place, content, writer, basis)
+            }
             Change::CreateFolder => Ok(disk.make_folder(&place).map(drop)?),
-            Change::Remove(Kind::File) => Ok(disk.trash(&place, &Expect::Anything).map(drop)?),
+            Change::Remove(Kind::File) => self.saves.remove(&place),
             Change::Remove(Kind::Folder) => Ok(disk.remove_folder(&place)?),
-            Change::Rename(to) => self.rename(&place, &self.writable(to)?),
+            Change::Rename(to) => self.saves.rename(&place, &self.writable(to)?),
         }
     }
 }

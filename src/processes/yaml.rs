@@ -122,6 +122,26 @@ pub fn resolve(plain: &str, is_yaml_1_1: bool) -> Option<Value<'static>> {
     })
 }
 
+/// JSON spells an emoji as two escapes, which the parser refuses.
+pub fn with_surrogates_joined(text: &str) -> Cow<'_, str> {
+    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let pair = |at| {
+        char::decode_utf16([unit(at)?, unit(at + 6)?]).next()?.ok().filter(|it| it.len_utf16() == 2)
+    };
+    let mut pairs =
+        text.match_indices("\\u").filter_map(|(at, _)| Some((at, pair(at)?))).peekable();
+    if pairs.peek().is_none() || parse(text).is_ok() {
+        return text.into();
+    }
+    let (mut joined, mut copied) = (String::new(), 0);
+    for (at, character) in pairs {
+        joined.push_str(&text[copied..at]);
+        joined.push(character);
+        copied = at + 12;
+    }
+    (joined + &text[copied..]).into()
+}
+
 struct Anchor<'a> {
     value: Value<'a>,
     bytes: usize,

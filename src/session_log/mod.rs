@@ -14,12 +14,15 @@ use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use self::lines::Reading;
 pub use self::rows::{Header, Usage};
 pub use self::summary::Summary;
+use crate::files::ctime;
 
 /// One session, as far as its log has been read.
 pub struct Log {
     folder: PathBuf,
     reading: Reading,
     place: Option<Place>,
+    /// The file's size and ctime.
+    last_seen: (u64, i64),
     /// Why the last reading stopped short.
     fault: Option<String>,
 }
@@ -60,7 +63,7 @@ pub fn folders_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 impl Log {
     /// `folder` is the session's own. Nothing is read yet.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, reading: Reading::default(), place: None, fault: None }
+        Self { folder, reading: Reading::default(), place: None, last_seen: (0, 0), fault: None }
     }
 
     /// `None` until the log's first line is whole.
@@ -96,8 +99,13 @@ impl Log {
 
     /// DSH leaves older generations beside the one that it writes.
     fn read_newest(&mut self, only_header: bool) -> io::Result<()> {
-        let names = fs::read_dir(&self.folder)?.flatten().map(|entry| entry.file_name());
-        let newest = names.filter_map(|name| Some((generation(name.to_str()?)?, name))).max();
+        let entries = fs::read_dir(&self.folder)?.flatten();
+        let log = |entry: fs::DirEntry| {
+            let (version, is_compressed) = generation(entry.file_name().to_str()?)?;
+            let is_begun = version == 0 || entry.metadata().ok()?.len() > 0;
+            is_begun.then(|| ((version, is_compressed), entry.file_name()))
+        };
+        let newest = entries.filter_map(log).max();
         let ((_, is_compressed), name) = newest.ok_or(ErrorKind::NotFound)?;
         let mut options = File::options();
         options.read(true).custom_flags(O_NONBLOCK | O_NOFOLLOW);
@@ -107,7 +115,10 @@ impl Log {
             return Err(io::Error::other("it is not a regular file"));
         }
         let place = |reading: &Reading| Place::of(&file, metadata.ino(), reading.offset);
-        if self.place.take() != Some(place(&self.reading)?) {
+        let (before, now) = (self.last_seen, (metadata.len(), ctime(&metadata)));
+        self.last_seen = now;
+        let is_rewritten = before.0 == now.0 && before.1 != now.1;
+        if self.place.take() != Some(place(&self.reading)?) || is_rewritten {
             self.reading = Reading::default();
         }
         let outcome = self.reading.advance(&file, metadata.len(), is_compressed, only_header);

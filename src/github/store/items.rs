@@ -113,6 +113,13 @@ impl Shelf<'_> {
         self.row(sql, [self.repo], |row| time(row, 0))
     }
 
+    /// The listed pull requests that were opened before a time, and have no record of this name.
+    pub fn pulls_lacking(&self, record: &str, before: Timestamp) -> Sql<Vec<u64>> {
+        let sql = "SELECT number FROM items WHERE repo = ?1 AND is_listed = 1 AND is_pull AND created < ?2
+            AND NOT EXISTS (SELECT 1 FROM records WHERE repo = ?1 AND number = items.number AND name = ?3)";
+        self.rows(sql, (self.repo, before.as_millisecond(), record), |row| row.get(0))
+    }
+
     /// The listed items that do not have the comments they should, each with how many it lacks.
     pub fn miscounted(&self) -> Sql<HashMap<u64, i64>> {
         let sql = "SELECT number, comments - (

@@ -241,3 +241,76 @@ fn status_shows_cache_age_and_quota() {
         &["github.com: with a token", "of 5000 requests left", "o/r  checked"],
     );
 }
+
+#[test]
+fn an_item_that_the_pages_shift_past_is_still_listed() {
+    let scene = Scene::new("closed_items: 1");
+    scene.github.repo("o/r").fill(250, 0, "text");
+    scene.github.repo("o/r").close(250);
+    scene.github.hub().delay = std::time::Duration::from_millis(100);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually(|| scene.requests().iter().any(|seen| seen.target.contains("state=open")));
+            scene.github.repo("o/r").close(240);
+        });
+        scene.search("x", "issues/o/r");
+    });
+    has(&scene.cat("issues/o/r/index.md"), &["248 open"]);
+}
+
+#[test]
+fn one_deletion_after_another_is_seen_and_a_lapse_of_access_is_none() {
+    let scene = Scene::new(QUICK);
+    scene.github.repo("o/r").fill(4, 1, "text");
+    scene.github.repo("o/r").close(4);
+    scene.search("x", "issues/o/r");
+    for (number, left) in [(1, "2.md 3.md 4.md"), (2, "3.md 4.md")] {
+        scene.github.repo("o/r").remove(number, None);
+        scene.outwait_the_check();
+        assert_eq!(scene.search("remark", "issues/o/r"), left);
+    }
+    scene.outwait_the_check();
+    scene.github.fail(|_| Some(super::failures::error(404, "Not Found")));
+    scene.sh("cat issues/o/r/4.md").refused("No such file");
+    scene.github.recover();
+    assert_eq!(scene.search("remark", "issues/o/r"), "3.md 4.md");
+}
+
+#[test]
+fn a_revived_pull_request_has_its_old_threads() {
+    let scene = Scene::new(&format!("{QUICK}, closed_items: 0"));
+    let mut repo = scene.github.repo("o/r");
+    for number in 1..=3 {
+        repo.pull("Change", 1);
+        (0..150).for_each(|index| {
+            _ = repo.review_comment(number, &format!("thread {number}.{index}"), json!({}))
+        });
+    }
+    (1..=2).for_each(|number| repo.close(number));
+    drop(repo);
+    assert_eq!(scene.search("thread", "prs/o/r"), "3.md");
+    scene.github.repo("o/r").edit(1, json!({"state": "open"}));
+    scene.outwait_the_check();
+    assert_eq!(scene.search("thread 1.0", "prs/o/r"), "1.md");
+}
+
+#[test]
+fn neither_graphql_nor_one_failing_item_holds_up_the_rest() {
+    let scene = Scene::new(QUICK);
+    let mut repo = scene.github.repo("o/r");
+    repo.fill(1, 0, "text");
+    repo.edit(1, json!({"comments": 1}));
+    repo.pull("Change", 1);
+    repo.review_comment(2, "a thread", json!({}));
+    drop(repo);
+    scene.github.fail(|seen| match &*seen.target {
+        "/graphql" => Some(Fault::Hang),
+        target => {
+            target.contains("/issues/1/comments").then(|| super::failures::error(500, "Oops"))
+        }
+    });
+    assert_eq!(scene.search("a thread", "prs/o/r"), "2.md");
+    has(&scene.cat("prs/o/r/2.md"), &["## Checks", "resolved is not known", "a thread"]);
+    scene.outwait_the_check();
+    assert_eq!(scene.search("> Its merge state and checks are from 2", "prs/o/r"), "2.md");
+}

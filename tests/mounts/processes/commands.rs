@@ -54,6 +54,9 @@ fn a_save_by_name_replaces_the_file_that_show_found() {
         scene.cli(&format!("save a new --base {base} --json")).json()["id"],
         "my/team/a.yml"
     );
+    scene.cli("save team/a new").refused("exists already");
+    scene.cli("save a new --overwrite").ok();
+    assert_eq!(scene.ids(""), ["my/team/a.yml"]);
 }
 
 #[test]

@@ -25,6 +25,11 @@ fn every_tool_saves_a_valid_file_and_none_replaces_it_with_a_broken_one() {
     ];
     let staged = [
         "cp new MY/a.new; mv MY/a.new MY/a.yaml || rm MY/a.new".to_owned(),
+        "cp new moved; mv moved MY/a.yaml".into(),
+        "install -m 644 new MY/a.yaml".into(),
+        "sed -i.bak -e '1r new' -e d MY/a.yaml || true; rm MY/a.yaml.bak".into(),
+        "cp --backup new MY/a.yaml || true; rm -f MY/a.yaml~".into(),
+        "cp new .ntd/processes/b.yaml; mv MY/b.yaml MY/a.yaml || rm MY/b.yaml".into(),
         vim("yes"),
         vim("no"),
         vim("auto"),
@@ -47,15 +52,16 @@ fn every_tool_saves_a_valid_file_and_none_replaces_it_with_a_broken_one() {
             "{refusal}"
         );
     }
-    assert_eq!(names(&scene.real), [".trash", "a.yaml"]);
+    // After a failure, vim keeps its backup.
+    assert_eq!(names(&scene.real), [".trash", "a.yaml", "a.yaml~"]);
 }
 
 #[test]
 fn a_refusal_is_einval_and_a_warning_blocks_nothing() {
     let scene = Scene::new();
-    write(scene.my.join(".staged"), broken("a"));
+    write(scene.my.join("staged"), broken("a"));
     assert_eq!(
-        errno(fs::rename(scene.my.join(".staged"), scene.my.join("a.yaml"))),
+        errno(fs::rename(scene.my.join("staged"), scene.my.join("a.yaml"))),
         Some(Errno::INVAL)
     );
     write(scene.my.join("a.yaml"), process("a") + "colour: red\n");
@@ -234,4 +240,36 @@ fn outside_changes_show_at_once() {
     world.sh(&world.mount, "grep -r name processes").ok();
     fs::remove_dir_all(world.home.join("ntd")).unwrap();
     assert!(read(&index).contains("- my: 0 ") && !world.mount.join("processes/my/a").exists());
+}
+
+#[test]
+fn a_half_mended_file_stays_as_it_was() {
+    let scene = Scene::new();
+    let text = broken("a") + "        on_gate_fail: lost\n";
+    scene.plant("processes/a.yaml", &text);
+    scene.sh(&format!("{VIM} --cmd 'set writebackup backupskip=' -c '$d|w' -c 'q!' MY/a.yaml"));
+    assert_eq!(
+        (names(&scene.real), read(scene.real.join("a.yaml"))),
+        (vec!["a.yaml".into()], text)
+    );
+}
+
+#[test]
+fn a_staged_save_does_not_replace_what_changed_meanwhile() {
+    let scene = Scene::new();
+    scene.plant("processes/a.yaml", process("a"));
+    let slow = "sed -i -e \"1e sleep 0.1; echo '# theirs' >> .ntd/processes/a.yaml\" -e s/Do/Be/ MY/a.yaml || exit 1";
+    scene.sh(slow).refused("busy");
+    assert_eq!(read(scene.real.join("a.yaml")), process("a") + "# theirs\n");
+}
+
+#[test]
+fn a_folder_that_is_moved_in_is_stored_whole() {
+    let scene = Scene::new();
+    let all = ["#1 ideas", ".notes", "a.tmp", "a~", "sediments"];
+    all.iter().for_each(|name| write(scene.world.folder("in").join(name), name));
+    scene.sh("mv in MY/").ok();
+    assert_eq!(names(scene.real.join("in")), all);
+    scene.sh("mv MY/in MY/.in").refused("cannot move");
+    scene.sh("rm -r MY/in").ok();
 }

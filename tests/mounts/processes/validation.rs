@@ -129,6 +129,7 @@ fn scalars_and_lines_follow_yaml_1_2() {
         codes(&scene.validate(process("a") + "x:\n  - 1\ny:\n- 1\n")),
         ["unknown_key 12", "unknown_key 14"]
     );
+    assert_eq!(scene.validate(process(r#""\ud83d\ude00""#))["name"], "😀");
     assert_eq!(codes(&scene.validate("# nothing\n")), ["not_a_map null"]);
 }
 
