@@ -139,8 +139,13 @@ pub(super) fn run(command: Command, state: &StateFolder, output: Output) -> Resu
     let (client, environment) = (Client::new(state)?, Environment::own_variables());
     let control = |action, Which { id, waiting }, step, reason| {
         let control =
-            Control { action, step, reason, attempts: None, environment: environment.clone() };
-        report(&client, client.send(Method::POST, &route("runs", &id), &control)?, waiting, output)
+            Control { action, step, reason, revision: None, environment: environment.clone() };
+        let shown: Shown = client.send(Method::POST, &route("runs", &id), &control)?;
+        if matches!(action, runs::Command::Approve | runs::Command::Reject) {
+            let verdicts = shown.run.attempts.iter().flat_map(|attempt| &attempt.gates);
+            verdicts.rev().find(|it| it.passed.is_some()).inspect(|verdict| note(verdict.line()));
+        }
+        report(&client, shown, waiting, output)
     };
     match command {
         Command::Start(Start { process, input, workspace, worktree, model, waiting }) => {

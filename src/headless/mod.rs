@@ -83,9 +83,7 @@ impl Session {
                     break Some(format!("it passed its time limit of {limit}"));
                 }
             };
-            if cut_short.is_some() {
-                processes::end_all(&self.folder);
-            }
+            processes::end_all(&self.folder);
             processes::end_group(pid);
             let status = child.wait().context("wait for DSH")?;
             Result::Ok(cut_short.ok_or(status))
@@ -97,7 +95,6 @@ impl Session {
             Ok(Ok(cut_short)) => cut_short,
             Ok(Err(_)) if self.top().is_some_and(|log| log.summary().ending.is_some()) => logged,
             Ok(Err(status)) => {
-                processes::end_all(&self.folder);
                 format!("DSH ended ({status}) before its turn did{}", self.complaint())
             }
         });
@@ -114,14 +111,19 @@ impl Session {
         create_private_folder(&self.folder)?;
         let file = |name| self.folder.join(name);
         // An argument could hold only 128 KiB, and other users could read it.
-        let patch = json!([
-            {"id": "headless-runner", "config": {"task": task.prompt}},
-            {"id": "session-persistence-jsonl", "config": {"root": file("logs")}},
-            {"id": "session-title-llm", "disabled": true},
-            {"id": "settings", "config": {"path": file("settings.json"), "watch": false}},
-        ]);
+        let mut patch = vec![
+            json!({"id": "headless-runner", "config": {"task": task.prompt}}),
+            json!({"id": "session-persistence-jsonl", "config": {"root": file("logs")}}),
+            json!({"id": "settings", "config": {"path": file("settings.json"), "watch": false}}),
+        ];
+        // A step could have written its reviewer's instructions.
+        let instructions =
+            ["agent-instructions", "skill-filesystem"].into_iter().filter(|_| task.is_read_only);
+        patch.extend(
+            instructions.chain(["session-title-llm"]).map(|id| json!({"id": id, "disabled": true})),
+        );
         let settings = environment.settings(task.model)?;
-        fs::write(file("patch.yml"), patch.to_string())
+        fs::write(file("patch.yml"), json!(patch).to_string())
             .and_then(|()| fs::write(file("settings.json"), settings.to_string()))
             .context("write DSH's configuration")?;
         let mode = if task.is_read_only { "read-only" } else { "workspace-write" };

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::yaml::Node;
+use super::yaml::{Node, Value};
 
 pub const FLOW_KEYS: [&str; 3] = ["on_success", "on_gate_fail", "on_rating_fail"];
 pub const DEFAULT_MIN_SCORE: f64 = 60.0;
@@ -104,6 +104,26 @@ impl Gate {
     pub const REVIEW: &str = "ai_criteria_review";
     pub const APPROVAL: &str = "human_approval";
     pub const ARTIFACT: &str = "artifact_present";
+
+    /// What is malformed gets a type that only a person can judge, so that it is never passed over.
+    fn of(gate: &Node<'_>) -> Self {
+        let score = gate.get("min_score").filter(|it| !matches!(it.value, Value::Null));
+        let min_score =
+            score.and_then(|it| it.spelled().trim().parse().ok()).filter(|it: &f64| it.is_finite());
+        let is_sound = gate.is_map() && score.is_some() == min_score.is_some();
+        Self {
+            name: text(gate, "name").or(gate.text()).unwrap_or("gate").trim().into(),
+            kind: if is_sound {
+                text(gate, "type").unwrap_or(Self::REVIEW).trim()
+            } else {
+                "malformed"
+            }
+            .into(),
+            min_score,
+            artifact: trimmed(gate, "artifact"),
+            timeout_secs: gate.get("timeout_secs").and_then(Node::count),
+        }
+    }
 
     pub fn threshold(&self) -> f64 {
         self.min_score.unwrap_or(DEFAULT_MIN_SCORE)
@@ -255,13 +275,10 @@ impl Step {
             path: trimmed(it, "path"),
             locator: trimmed(it, "locator"),
         };
-        let gate = |it: &Node<'_>| Gate {
-            name: text(it, "name").unwrap_or("gate").trim().into(),
-            kind: text(it, "type").unwrap_or(Gate::REVIEW).trim().into(),
-            min_score: it.get("min_score").and_then(Node::number).filter(|it| it.is_finite()),
-            artifact: trimmed(it, "artifact"),
-            timeout_secs: it.get("timeout_secs").and_then(Node::count),
-        };
+        let gates = step.get("gates").filter(|it| !matches!(it.value, Value::Null));
+        let gates = gates.map_or(&[][..], |it| {
+            if let Value::List(all) = &it.value { all } else { std::slice::from_ref(it) }
+        });
         Self {
             id: string(step, "id"),
             name: either("name", "id").into(),
@@ -275,7 +292,7 @@ impl Step {
             skills: names(step, "skills"),
             templates: maps(step, "step_template").map(template).chain(by_name).collect(),
             artifacts: maps(step, "expected_artifacts").map(artifact).collect(),
-            gates: maps(step, "gates").map(gate).collect(),
+            gates: gates.iter().map(Gate::of).collect(),
             on_success,
             on_gate_fail,
             max_rework: step.get("max_rework").and_then(Node::count).unwrap_or(DEFAULT_MAX_REWORK),

@@ -18,7 +18,7 @@ pub fn check(top: &At<'_>, definition: &Definition, found: &mut Diagnostics) {
                                end it, or set `limits.max_step_executions`";
                 found.warn("unbounded_cycle", &at.key("on_success"), message);
             }
-            for (at, gate) in at.key("gates").items().filter(At::is_map).zip(&step.gates) {
+            for (at, gate) in at.key("gates").items().zip(&step.gates) {
                 check_gate(&at.key("min_score"), gate, found);
             }
         }

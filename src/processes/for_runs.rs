@@ -12,9 +12,10 @@ const MAX_REFERENCE_BYTES: usize = 2 << 20;
 impl Processes {
     /// The id and text of a valid Process. A template will do, if no Process has its name.
     pub fn for_a_run(&self, name: &str) -> Result<(String, String, Analysis)> {
-        let (id, text) = match (self.source(name), templates::named(name)) {
+        let template = name.trim_start_matches("template/");
+        let (id, text) = match (self.source(name), templates::named(template)) {
             (Err(error), Some(text)) if error.code == Code::NotFound => {
-                (format!("template/{name}"), text.into())
+                (format!("template/{template}"), text.into())
             }
             (found, _) => found.map(|(place, text, _)| (place.to_string(), text))?,
         };

@@ -197,12 +197,16 @@ impl Check<'_> {
             self.found.warn("bad_skills", &skills, "`skills` must be a list");
         }
         if gates.is_set_but_not(is_list) {
-            self.found.warn("bad_gates", &gates, "`gates` must be a list, so the step has none");
+            self.found.warn("bad_gates", &gates, "`gates` must be a list");
         }
         for gate in gates.items() {
             let score = gate.key("min_score");
             if !gate.is_map() {
-                self.found.warn("bad_gate", &gate, "a gate must be a map, so this one is ignored");
+                self.found.warn(
+                    "bad_gate",
+                    &gate,
+                    "a gate must be a map, so a person will have to judge this one",
+                );
             } else if score.is_set_but_not(|node| node.number().is_some()) {
                 self.found.warn("bad_min_score", &score, "`min_score` must be an unquoted number");
             }

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::flow::{Decision, Stage};
-use super::live::Cancel;
 use super::record::{Heading, Run, Status, word};
 use super::{Runs, Shown};
 use crate::error::{Code, Context, Error, Result};
@@ -35,8 +34,8 @@ pub struct Control {
     pub step: Option<String>,
     /// For a gate. The step is told why it was rejected.
     pub reason: Option<String>,
-    /// How many attempts the caller has seen. With more, the run has moved on and the call is refused.
-    pub attempts: Option<usize>,
+    /// As the caller saw it. If the run has moved on since, the call is refused.
+    pub revision: Option<String>,
     #[serde(default)]
     pub environment: Variables,
 }
@@ -105,14 +104,17 @@ impl Runs {
         let live = self.find(id)?;
         let plan = self.plan(&live)?;
         let mut state = live.state.lock();
-        if control.attempts.is_some_and(|seen| seen != state.run.attempts.len()) {
+        if control.revision.as_ref().is_some_and(|seen| *seen != state.run.revision()) {
             return Err(Code::Conflict.because("the run has moved on").hint("Look at it again."));
         }
         match (state.run.heading.status, control.action) {
             (Status::Running, Command::Pause | Command::Resume) => {
                 state.change(&live, |run| run.pausing = control.action == Command::Pause)?;
             }
-            (Status::Running, Command::Stop) => live.cancel(&mut state, Cancel::Stop),
+            (Status::Running, Command::Stop) => {
+                state.change(&live, |run| run.stopping = true)?;
+                live.cancel(&mut state);
+            }
             (Status::Running, action) => return Err(misfit(&state.run, action)),
             _ => {
                 let mut changed = state.run.clone();

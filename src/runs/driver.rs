@@ -184,6 +184,8 @@ impl<'a> Driver<'a> {
                 Some(Err(why)) => note = Some(format!("there is no patch: {why}")),
                 None => {}
             }
+            let nested = || "the patch leaves out the repositories inside the workspace".into();
+            note = note.or(snapshots.has_nested.then(nested));
             let is_new = |file: &&PathBuf| {
                 let modified = file.symlink_metadata().and_then(|it| it.modified()).ok();
                 modified.and_then(|it| it.try_into().ok()) >= Some(attempt.started)

@@ -6,6 +6,7 @@ use crate::processes::{Definition, Next};
 
 /// A Process without a limit asks a person after so many more executions than it has steps.
 pub const UNATTENDED_EXECUTIONS: u64 = 100;
+const MAX_FORGIVEN: u64 = 10;
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Flow {
@@ -17,6 +18,8 @@ pub struct Flow {
     pub executions: u64,
     /// The executions since a person last decided something.
     unattended: u64,
+    /// How many sessions were interrupted, and not counted for that.
+    forgiven: u64,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,13 +125,20 @@ impl Flow {
         match (self.stage, event) {
             (Stage::Working, Event::Passed) => self.judge(process, 0),
             (Stage::Working, Event::Failed) => self.end(process, Ending::Failed),
-            (Stage::Working, Event::Undecided) => self.stage = Stage::Entering,
+            (Stage::Working, Event::Undecided) => {
+                self.executions -= u64::from(self.forgives());
+                self.stage = Stage::Entering;
+            }
             (Stage::Judging(gate), Event::Passed) => self.judge(process, gate + 1),
             (Stage::Judging(_), Event::Failed) => self.fail(process),
             (Stage::Judging(gate), Event::Undecided) => {
                 self.stage = Stage::Waiting(Wait::Gate(gate))
             }
-            (Stage::Handling(ending), _) => self.stage = Stage::Ended(ending),
+            (Stage::Handling(ending), _) => {
+                if event != Event::Undecided || !self.forgives() {
+                    self.stage = Stage::Ended(ending);
+                }
+            }
             (Stage::Entering | Stage::Waiting(_) | Stage::Ended(_), _) => {}
         }
     }
@@ -157,6 +167,12 @@ impl Flow {
         }
         self.unattended = 0;
         true
+    }
+
+    /// Only so often, or a step that brings the daemon down would never reach its limit.
+    fn forgives(&mut self) -> bool {
+        self.forgiven += 1;
+        self.forgiven <= MAX_FORGIVEN
     }
 
     fn judge(&mut self, process: &Definition, gate: usize) {

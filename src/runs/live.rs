@@ -20,7 +20,8 @@ pub struct Live {
 pub struct State {
     pub run: Run,
     progress: Option<(Reporter, Progress)>,
-    pub cancel: Option<Cancel>,
+    /// For a stop, or because the daemon is ending.
+    pub is_cancelled: bool,
     /// That of the person who last set it going.
     pub environment: Option<Arc<Environment>>,
 }
@@ -29,13 +30,6 @@ pub struct State {
 pub enum Reporter {
     Step,
     Reviewer,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cancel {
-    Stop,
-    /// The daemon is ending, and the run is to be paused.
-    Unmount,
 }
 
 impl State {
@@ -81,7 +75,7 @@ impl State {
 
 impl Live {
     pub fn new(folder: PathBuf, run: Run, environment: Option<Arc<Environment>>) -> Arc<Self> {
-        let state = Mutex::new(State { run, progress: None, cancel: None, environment });
+        let state = Mutex::new(State { run, progress: None, is_cancelled: false, environment });
         Arc::new(Self { folder, state, released: Condvar::new() })
     }
 
@@ -110,7 +104,7 @@ impl Live {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.state.lock().cancel.is_some()
+        self.state.lock().is_cancelled
     }
 
     /// Returns whether the session may go on.
@@ -119,14 +113,14 @@ impl Live {
         if state.progress != progress {
             (state.progress, state.run.heading.updated) = (progress, Timestamp::now());
         }
-        state.cancel.is_none()
+        !state.is_cancelled
     }
 
     /// Ends the session that is at work, and waits for the driver.
-    pub fn cancel(&self, state: &mut MutexGuard<'_, State>, cancel: Cancel) {
+    pub fn cancel(&self, state: &mut MutexGuard<'_, State>) {
         if state.run.heading.status == Status::Running {
-            state.cancel = Some(cancel);
-            self.released.wait_while(state, |state| state.cancel.is_some());
+            state.is_cancelled = true;
+            self.released.wait_while(state, |state| state.is_cancelled);
         }
     }
 }

@@ -75,6 +75,7 @@ pub struct Shown {
     pub mount_path: PathBuf,
     /// The commands that fit it now.
     pub choices: Vec<String>,
+    pub revision: String,
     /// What the step that is at work has said so far.
     pub output: Option<String>,
 }
@@ -187,10 +188,8 @@ impl Runs {
                     }
                     _ => error,
                 })?;
-            let source = std::mem::replace(
-                &mut workspace,
-                acquired.lease.mount_path.unwrap_or(acquired.lease.path),
-            );
+            let inside = self.workspace_in(&acquired.lease, &workspace);
+            let source = std::mem::replace(&mut workspace, inside);
             lease = Some(RunLease {
                 slug: id.clone(),
                 branch: acquired.lease.branch,
@@ -219,6 +218,7 @@ impl Runs {
             message: None,
             ending: None,
             pausing: false,
+            stopping: false,
             workspace,
             lease,
             model,
@@ -280,6 +280,7 @@ impl Runs {
             run: state.current(),
             mount_path: self.mount_path(live),
             choices,
+            revision: state.run.revision(),
             output: state.output().map(Into::into),
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -10,13 +11,14 @@ use rayon::prelude::*;
 
 use super::Runs;
 use super::driver::{Driver, Plan};
-use super::flow::{Decision, Stage};
-use super::live::{Cancel, Live};
+use super::flow::Stage;
+use super::live::Live;
 use super::record::{Run, Status};
 use crate::error::{Code, Context, Result};
 use crate::files;
 use crate::headless::Environment;
-use crate::worktrees::{self, Caller, NewLease, Scope};
+use crate::roots::LEASE_POOL;
+use crate::worktrees::{self, Caller, Lease, NewLease, Scope};
 
 #[derive(Default)]
 pub struct Table {
@@ -139,24 +141,20 @@ impl Runs {
     }
 
     fn let_go(&self, live: &Live, plan: Option<&Plan>, driven: Result<()>) {
-        let is_stopped = live.state.lock().cancel == Some(Cancel::Stop);
-        let has_ended = is_stopped || matches!(live.stored().flow.stage, Stage::Ended(_));
-        let kept = has_ended.then(|| self.clear_up(live, &live.stored())).flatten();
+        let run = live.stored();
+        let has_ended = run.stopping || matches!(run.flow.stage, Stage::Ended(_));
+        let kept = has_ended.then(|| self.clear_up(live, &run)).flatten();
         let mut state = live.state.lock();
-        let (cancel, was_pausing) = (state.cancel.take(), state.run.pausing);
+        let was_cancelled = std::mem::take(&mut state.is_cancelled);
         let rest = |run: &mut Run| {
             run.heading.status = Status::Paused;
+            // A pause can have been taken back at the last moment.
+            let goes_on = driven.is_ok() && !was_cancelled && !run.pausing;
             if let Some(plan) = plan {
-                if cancel == Some(Cancel::Stop) {
-                    run.decide(&plan.definition, Decision::Stop, None);
-                }
-                // A pause can have been taken back at the last moment.
-                let goes_on = driven.is_ok() && cancel.is_none() && !was_pausing;
                 run.rest(&plan.definition, if goes_on { Status::Queued } else { Status::Paused });
             }
             run.lease.iter_mut().for_each(|lease| lease.kept = kept);
-            let unmounted =
-                (cancel == Some(Cancel::Unmount)).then(|| "the tree was unmounted".into());
+            let unmounted = was_cancelled.then(|| "the tree was unmounted".into());
             if run.heading.status == Status::Paused {
                 run.message =
                     driven.as_ref().err().map(|error| error.message.clone()).or(unmounted);
@@ -168,17 +166,34 @@ impl Runs {
         live.released.notify_all();
     }
 
+    /// The folder of a lease that answers to the one it was made from.
+    pub(super) fn workspace_in(&self, lease: &Lease, source: &Path) -> PathBuf {
+        let (top, source) =
+            (lease.mount_path.as_ref().unwrap_or(&lease.path), self.real_path(source));
+        let repository = lease.path.ancestors().nth(Path::new(LEASE_POOL).iter().count() + 1);
+        let inside =
+            source.as_ref().zip(repository).and_then(|(it, around)| it.strip_prefix(around).ok());
+        top.iter()
+            .chain(
+                inside
+                    .filter(|it| files::is_real_folder(&lease.path.join(it)))
+                    .into_iter()
+                    .flatten(),
+            )
+            .collect()
+    }
+
     /// The lease may have been swept or released while the run was at rest.
     fn hold_lease(&self, live: &Live) -> Result<Option<fs::File>> {
         let Some(own) = live.stored().lease else { return Ok(None) };
         let new = NewLease {
             slug: own.slug,
-            cwd: Some(own.source),
+            cwd: Some(own.source.clone()),
             owner: Some("run".into()),
             ..NewLease::default()
         };
         let lease = self.leases.acquire(new, Caller::Api)?.lease;
-        live.change(|run| run.workspace = lease.mount_path.clone().unwrap_or(lease.path.clone()))?;
+        live.change(|run| run.workspace = self.workspace_in(&lease, &own.source))?;
         Ok(worktrees::hold(&lease))
     }
 
@@ -186,12 +201,13 @@ impl Runs {
     pub(super) fn clear_up(&self, live: &Live, run: &Run) -> Option<bool> {
         _ = files::delete(&live.snapshots_folder());
         let lease = run.lease.clone()?;
-        let released = self.leases.release(
-            &Scope { root: None, cwd: Some(lease.source) },
-            &lease.slug,
-            Caller::Api,
-        );
-        Some(released.map_or(true, |released| released.kept))
+        let scope = Scope { root: None, cwd: Some(lease.source) };
+        let Ok(released) = self.leases.release(&scope, &lease.slug, Caller::Api) else {
+            return Some(true);
+        };
+        // What git ignores is no work to a lease, but it may be the very thing that the run made.
+        let made_some = !released.kept && !released.ignored.is_empty();
+        Some(released.kept || made_some && self.leases.restore(&scope, &lease.slug, None).is_ok())
     }
 
     /// Pauses whatever is at work, since the daemon is ending.
@@ -201,6 +217,6 @@ impl Runs {
         table.is_closing = true;
         let all: Vec<_> = table.runs.values().cloned().collect();
         drop(table);
-        all.par_iter().for_each(|live| live.cancel(&mut live.state.lock(), Cancel::Unmount));
+        all.par_iter().for_each(|live| live.cancel(&mut live.state.lock()));
     }
 }

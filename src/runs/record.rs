@@ -67,6 +67,8 @@ pub struct Run {
     pub ending: Option<Ending>,
     /// It pauses once the step and its gates are over.
     pub pausing: bool,
+    /// A stop has been asked for, and holds even if the daemon dies first.
+    pub stopping: bool,
     pub workspace: PathBuf,
     pub lease: Option<RunLease>,
     pub model: Option<String>,
@@ -263,6 +265,9 @@ impl Run {
 
     /// Sets the status of a run that nobody drives, which is `otherwise` if it has work to do.
     pub fn rest(&mut self, process: &Definition, otherwise: Status) {
+        if std::mem::take(&mut self.stopping) {
+            self.decide(process, Decision::Stop, None);
+        }
         self.ending = if let Stage::Ended(ending) = self.flow.stage { Some(ending) } else { None };
         self.heading.status = match (self.ending, self.flow.stage) {
             (Some(Ending::Done), _) => Status::Done,
@@ -314,6 +319,12 @@ impl Run {
             }
             _ => return None,
         })
+    }
+
+    /// Changes whenever a decision could come to mean something else.
+    pub fn revision(&self) -> String {
+        let gates = self.attempts.last().map_or(0, |attempt| attempt.gates.len());
+        format!("{}.{gates}.{}", self.attempts.len(), self.queued.as_microsecond())
     }
 
     /// The commands that a person may want now.

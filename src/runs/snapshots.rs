@@ -36,6 +36,8 @@ pub struct Snapshots {
     last: Option<String>,
     /// The changed files that the last snapshot left out for their size.
     pub too_large: Vec<PathBuf>,
+    /// It also left out a repository inside the workspace.
+    pub has_nested: bool,
 }
 
 impl Snapshots {
@@ -50,7 +52,14 @@ impl Snapshots {
             it.top == workspace || !matches!(ignored(), Ok(Some(_)))
         });
         let top = repository.as_ref().map_or(workspace.clone(), |it| it.top.clone());
-        let snapshots = Self { git_folder, workspace, top, last: None, too_large: Vec::new() };
+        let snapshots = Self {
+            git_folder,
+            workspace,
+            top,
+            last: None,
+            too_large: Vec::new(),
+            has_nested: false,
+        };
         if !files::exists(&snapshots.git_folder.join("HEAD")) {
             snapshots.prepare(repository.as_ref())?;
         }
@@ -117,6 +126,7 @@ impl Snapshots {
             .run()?;
         let (mut paths, mut bytes) = (Vec::new(), 0);
         self.too_large.clear();
+        self.has_nested = records(&listed).any(|name| name.ends_with(b"/"));
         for name in records(&listed).filter(|name| !name.ends_with(b"/")) {
             let path = self.workspace.join(path_from(name));
             match path.symlink_metadata().map_or(0, |found| found.len()) {

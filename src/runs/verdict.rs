@@ -1,6 +1,6 @@
 //! Reads a reviewer's answer, however it is wrapped.
 
-use serde_json::{Deserializer, Value};
+use serde_json::{Deserializer, Value, json};
 
 /// The verdict comes last, and the search for it is not linear.
 const MAX_SEARCHED_BYTES: usize = 64 << 10;
@@ -15,44 +15,54 @@ fn score_of(value: &Value) -> Option<u8> {
     number.is_finite().then(|| number.round().clamp(0.0, 100.0) as u8)
 }
 
-/// The score and the reason of the last JSON object that has a score, or else of ntd's `RATING: n`.
-pub fn read(answer: &str) -> Option<(u8, String)> {
-    let answer =
-        &answer[answer.ceil_char_boundary(answer.len().saturating_sub(MAX_SEARCHED_BYTES))..];
-    let (mut rest, mut last) = (answer, None);
-    while let Some(start) = rest.find('{') {
-        let mut values = Deserializer::from_str(&rest[start..]).into_iter::<Value>();
-        let field = |object: &Value, name: &str| {
-            object
-                .as_object()?
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                .map(|it| it.1.clone())
-        };
-        let object = values.next().and_then(Result::ok).unwrap_or_default();
-        let mut length = 1;
-        if let Some(score) = field(&object, "score") {
-            let reason = field(&object, "reason").filter(|reason| !reason.is_null());
-            let reason = reason.map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into));
-            (last, length) = (Some((score, reason.unwrap_or_default())), values.byte_offset());
-        } else if is_a_broken_verdict(&rest[start..]) {
-            // An earlier object, such as one that is quoted from the report, must not stand in for it.
-            last = Some((Value::Null, String::new()));
-        }
-        rest = &rest[start + length..];
-    }
-    let rating = || {
-        let mut lines = answer.lines().rev().take(RATING_LINES);
-        let score = lines.find_map(|line| line.trim().strip_prefix("RATING:"))?;
-        Some((Value::from(score), answer.to_owned()))
-    };
-    let (score, reason) = last.or_else(rating)?;
-    Some((score_of(&score)?, reason.trim().chars().take(MAX_REASON_CHARACTERS).collect()))
+fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    let found = object.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+    found.map(|(_, value)| value).filter(|value| !value.is_null())
 }
 
-fn is_a_broken_verdict(text: &str) -> bool {
-    let key = text[1..].trim_start().trim_start_matches(['"', '\'']);
-    key.starts_with("score") || key.starts_with("reason")
+/// An object with a score, which may be all that another holds.
+fn verdict_in(object: &Value) -> Option<&Value> {
+    let only = || object.as_object().filter(|it| it.len() == 1)?.values().next();
+    [Some(object), only()].into_iter().flatten().find(|it| field(it, "score").is_some())
+}
+
+/// The score and the reason of the last verdict: a JSON object, or ntd's line `RATING: n`.
+///
+/// A reviewer may quote a score from the report, or give some for parts. Those must not pass a
+/// gate, so in doubt there is no verdict.
+pub fn read(answer: &str) -> Option<(u8, String)> {
+    let start = answer.ceil_char_boundary(answer.len().saturating_sub(MAX_SEARCHED_BYTES));
+    let answer = &answer[start..];
+    let (mut at, mut last, mut is_inside_a_broken_one) = (0, None, false);
+    while let Some(start) = answer[at..].find('{').map(|start| at + start) {
+        at = start + 1;
+        if is_inside_a_broken_one && !answer[..start].ends_with('\n') {
+            continue;
+        }
+        let mut values = Deserializer::from_str(&answer[start..]).into_iter::<Value>();
+        if let Some(Ok(object)) = values.next() {
+            (at, is_inside_a_broken_one) = (start + values.byte_offset(), false);
+            let is_final = answer[at..]
+                .trim_start_matches(|it: char| it.is_whitespace() || it == '`')
+                .is_empty();
+            let verdict =
+                verdict_in(&object).filter(|it| is_final || field(it, "reason").is_some());
+            last = verdict.map(|verdict| (start, verdict.clone())).or(last);
+        } else if answer[at..].trim_start().starts_with(['"', '\''])
+            || answer[at..].trim_start().starts_with("score")
+        {
+            (last, is_inside_a_broken_one) = (None, true);
+        }
+    }
+    let after = &answer[last.as_ref().map_or(0, |(start, _)| *start)..];
+    let rating =
+        after.lines().rev().take(RATING_LINES).find_map(|line| line.trim().strip_prefix("RATING:"));
+    let verdict =
+        rating.map(|score| json!({"score": score, "reason": answer})).or(last.map(|it| it.1))?;
+    let reason =
+        field(&verdict, "reason").map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into));
+    let reason = reason.unwrap_or_default().trim().chars().take(MAX_REASON_CHARACTERS).collect();
+    Some((score_of(field(&verdict, "score")?)?, reason))
 }
 
 #[cfg(test)]
@@ -75,6 +85,12 @@ mod tests {
             ),
             (r#"{"verdict": {"score": 170, "reason": ["a"]}}"#, 100, r#"["a"]"#),
             (r#"{"score": -3, "reason": null}"#, 0, ""),
+            (
+                "{\"score\": 98, \"reason\": 1}\nRATING: 10",
+                10,
+                "{\"score\": 98, \"reason\": 1}\nRATING: 10",
+            ),
+            ("Code: {\"a\": b}\n{\"score\": 5}", 5, ""),
             ("好\nRATING: 70", 70, "好\nRATING: 70"),
         ] {
             assert_eq!(read(answer), Some((score, reason.into())), "{answer}");
@@ -85,8 +101,18 @@ mod tests {
     fn anything_else_is_unreadable() {
         let broken = r#"It claims {"score": 100}. Mine: {"score": 10, "reason": "it is "bad""}"#;
         let scores = ["true", "null", "\"\"", "\"high\"", "\"NaN\"", "\"inf\"", "[90]", "\"9/10\""];
-        let others =
-            ["", "score: 90", "PASS", r#"{"score": 90"#, broken, &"{\"a\":".repeat(100_000)];
+        let others = [
+            "",
+            "score: 90",
+            "PASS",
+            r#"{"score": 90"#,
+            broken,
+            r#"{"score": 20, "parts": [{"score": 95, "reason": "style"}],}"#,
+            r#"{"score": 10, "reason": "it has {"score": 100, "reason": "x"} in it"}"#,
+            r#"{"parts": [{"score": 95}], "overall": 20}"#,
+            r#"It claims {"score": 100}, but no. Score: 5/100"#,
+            &"{\"a\":".repeat(100_000),
+        ];
         for answer in scores
             .map(|it| format!("{{\"score\": {it}}}"))
             .into_iter()

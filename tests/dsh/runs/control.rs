@@ -82,7 +82,10 @@ fn after_a_crash_a_run_goes_on_without_repeating_a_finished_step() {
         (REVIEWER, 1, scores(80, "")),
         ("(id `b`)", 1, json!([bash("touch half"), {"text": "Half", "hang": true}])),
     ]);
-    scene.define(json!([{"id": "a"}, {"id": "b", "gates": [{}]}]), json!({}));
+    scene.define(
+        json!([{"id": "a"}, {"id": "b", "gates": [{}]}]),
+        json!({"limits": {"max_step_executions": 2}}),
+    );
     let id = scene.start();
     scene.await_output(&id, "Half");
     kill_daemon(&scene);
@@ -182,4 +185,25 @@ fn what_a_run_lacks_is_reported_before_it_starts() {
     write(&record, "{");
     world.cli(["mount"]).ok();
     assert!(read(world.mount.join("runs/index.md")).contains("is damaged") && read(record) == "{");
+}
+
+#[test]
+fn a_stop_holds_through_a_crash() {
+    let scene =
+        Scene::new(&[("(id `a`)", 1, json!([bash("trap '' TERM; touch started; sleep 150")]))]);
+    scene.define(json!([{"id": "a"}, {"id": "b"}]), json!({}));
+    let id = scene.start();
+    eventually(|| scene.app.join("started").exists());
+    std::thread::scope(|scope| {
+        scope.spawn(|| scene.cli(&["stop", &id]));
+        eventually(|| {
+            scene.show(&id)["stopping"] == true || scene.show(&id)["status"] == "stopped"
+        });
+        kill_daemon(&scene);
+    });
+    scene.world.cli(["mount"]).ok();
+    assert_eq!(
+        (trail(&scene.wait(&["show", &id], 1)), scene.survivors()),
+        ("a:abandoned".into(), 0)
+    );
 }

@@ -69,3 +69,17 @@ fn the_top_of_the_mount_is_a_workspace_too() {
     let run = scene.wait(&["start", "p", "--workspace", scene.world.mount.to_str().unwrap()], 0);
     assert_eq!(run["attempts"][0]["artifacts"][0]["path"], "roots/app/a.md");
 }
+
+#[test]
+fn a_worktree_keeps_the_subfolder_and_an_ignored_result() {
+    let scene = Scene::new(&[("(id `a`)", 1, json!([bash("echo x > result")]))]);
+    scene
+        .world
+        .sh(&scene.app, "mkdir pkg; echo result > pkg/.gitignore; git add .; git commit -qm pkg")
+        .ok();
+    scene.define(json!([{"id": "a"}]), json!({}));
+    let run = scene.wait(&["start", "p", "--worktree", "--workspace", "pkg"], 0);
+    let workspace = run["workspace"].as_str().unwrap();
+    assert!(workspace.ends_with("/pkg") && run["lease"]["kept"] == true);
+    assert_eq!(read(format!("{workspace}/result")), "x\n");
+}
