@@ -18,6 +18,7 @@ use crate::roots::{self, Roots};
 use crate::runs::{self, Runs};
 use crate::state::{Config, Homes, StateFolder};
 use crate::urls::Urls;
+use crate::web::Web;
 use crate::worktrees::{self, Leases};
 
 pub struct App {
@@ -31,6 +32,7 @@ pub struct App {
     pub github: Arc<GitHub>,
     pub processes: Arc<Processes>,
     pub runs: Arc<Runs>,
+    pub web: Web,
     pub tree: Arc<Urls>,
     /// Asks the daemon to unmount and end.
     pub stop: Notify,
@@ -119,6 +121,7 @@ impl App {
             github,
             processes,
             runs,
+            web: Web::default(),
             tree,
             stop: Notify::new(),
         })

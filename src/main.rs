@@ -21,9 +21,11 @@ mod processes;
 mod roots;
 mod runs;
 mod session_log;
+mod setup;
 mod staging;
 mod state;
 mod urls;
+mod web;
 mod worktrees;
 
 fn main() -> std::process::ExitCode {

@@ -1,6 +1,7 @@
 //! The control API: JSON over HTTP on a Unix socket in the state folder.
 
 mod client;
+mod page;
 mod processes;
 mod proof;
 mod roots;
@@ -21,6 +22,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::client::{Client, segment, with_query};
+pub use self::page::Link;
 pub use self::processes::{Exporting, Importing};
 use self::proof::Proven;
 pub use self::roots::Import;
@@ -65,6 +67,8 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/api/unmount", post(unmount))
         .route("/api/github", get(github))
         .route("/api/path", get(path))
+        .route("/api/refusals", get(refusals))
+        .merge(page::router())
         .merge(processes::router())
         .merge(roots::router())
         .merge(runs::router())
@@ -95,6 +99,10 @@ async fn unmount(_: Proven, State(app): Shared) -> Json<Status> {
 
 async fn github(State(app): Shared) -> Result<Json<Vec<HostStatus>>> {
     answer(move || Ok(app.github.status())).await
+}
+
+async fn refusals(State(app): Shared) -> Json<Vec<serde_json::Value>> {
+    Json(app.refusals.as_json(app.boundary.mountpoint()))
 }
 
 async fn path(

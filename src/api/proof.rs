@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 use crate::app::App;
 use crate::error::{Code, Error, Result};
 use crate::state::StateFolder;
+use crate::web::FromTheUser;
 
 pub(super) const HEADER: &str = "dsh-vfs-proof";
 
@@ -56,6 +57,9 @@ impl FromRequestParts<Arc<App>> for Proven {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        if parts.extensions.get::<FromTheUser>().is_some() {
+            return Ok(Self);
+        }
         let file = parts.headers.get(HEADER).map(|secret| file_for(&app.state, secret.as_bytes()));
         file.and_then(|file| fs::remove_file(file).ok()).map(|()| Self).ok_or_else(|| {
             let state = app.state.path().display();

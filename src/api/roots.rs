@@ -12,6 +12,7 @@ use super::{Body, Proven, Shared, answer};
 use crate::app::App;
 use crate::error::Result;
 use crate::roots::{Added, Imported, Listed, NewRoot, Root, RootEdit};
+use crate::state::expand_home;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +32,7 @@ async fn list(State(app): Shared) -> Result<Json<Vec<Listed>>> {
 }
 
 async fn add(_: Proven, State(app): Shared, Body(new): Body<NewRoot>) -> Result<Json<Added>> {
-    answer(move || app.roots.add(new)).await
+    answer(move || app.roots.add(NewRoot { path: expand_home(&new.path)?, ..new })).await
 }
 
 async fn edit(

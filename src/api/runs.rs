@@ -10,6 +10,7 @@ use super::{Body, Proven, Shared, answer};
 use crate::app::App;
 use crate::error::Result;
 use crate::runs::{Control, Generate, Generated, Heading, MAX_INPUT_BYTES, NewRun, Outline, Shown};
+use crate::state::expand_home;
 
 pub(super) fn router() -> Router<Arc<App>> {
     Router::new()
@@ -26,7 +27,7 @@ async fn list(State(app): Shared) -> Result<Json<Vec<Heading>>> {
 }
 
 async fn start(_: Proven, State(app): Shared, Body(new): Body<NewRun>) -> Result<Json<Shown>> {
-    answer(move || app.runs.start(new)).await
+    answer(move || app.runs.start(NewRun { workspace: expand_home(&new.workspace)?, ..new })).await
 }
 
 async fn show(State(app): Shared, Path(id): Path<String>) -> Result<Json<Shown>> {

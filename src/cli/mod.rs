@@ -10,7 +10,9 @@ mod process;
 mod progress;
 mod root;
 mod run;
+mod setup;
 mod transfer;
+mod ui;
 mod url;
 mod worktree;
 
@@ -46,6 +48,14 @@ enum Command {
     Status,
     /// Check this machine, and print the fix for each problem
     Doctor,
+    /// Open the page for roots, leases, Processes and runs
+    Ui {
+        /// Only print the link, which works once
+        #[arg(long)]
+        no_open: bool,
+    },
+    /// Tell DSH about the tree in every workspace, with a skill and a plugin
+    Setup(crate::setup::Wishes),
     /// Add, list and change the folders in the tree
     #[command(subcommand)]
     Root(root::Command),
@@ -86,6 +96,8 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
         Command::Unmount => mount::unmount(&state, output),
         Command::Status => mount::status(&state, output),
         Command::Doctor => doctor::run(&state, output),
+        Command::Ui { no_open } => ui::run(no_open, &state, output),
+        Command::Setup(wishes) => setup::run(&wishes, &state, output),
         Command::Root(command) => root::run(command, &state, output),
         Command::Worktree(worktree) => return worktree::run(worktree, &state, output),
         Command::Process(command) => return process::run(command, &state, output),

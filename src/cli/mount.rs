@@ -15,7 +15,7 @@ use crate::daemon::{self, Daemon, Instance};
 use crate::error::{Code, Context, Result};
 use crate::github::HostStatus;
 use crate::roots::{Listed, NewRoot};
-use crate::state::{StateFolder, absolute, user_home};
+use crate::state::{StateFolder, absolute, default_mountpoint};
 
 #[derive(clap::Args)]
 pub(super) struct Mount {
@@ -31,7 +31,7 @@ pub(super) struct Mount {
 
 pub(super) fn mount(arguments: Mount, state: &StateFolder, output: Output) -> Result<()> {
     let asked = arguments.mountpoint.as_deref().map(absolute).transpose()?;
-    let mountpoint = asked.clone().map_or_else(|| absolute(&user_home()?.join("dsh-vfs")), Ok)?;
+    let mountpoint = asked.clone().map_or_else(default_mountpoint, Ok)?;
     let roots = arguments.roots.iter().map(|path| absolute(path)).collect::<Result<Vec<_>>>()?;
     if let Some(path) = roots.iter().find(|path| !path.is_dir()) {
         let refusal = Code::Invalid

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::fmt::Write;
+use std::path::Path;
 
 use dsh_vfs_mount::Refusal;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
 use crate::markdown::{code, one_line};
 
@@ -20,6 +22,18 @@ impl Refusals {
         latest.retain(|(_, earlier)| earlier != refusal);
         latest.truncate(KEPT - 1);
         latest.push_front((Timestamp::now(), refusal.clone()));
+    }
+
+    pub fn as_json(&self, mountpoint: &Path) -> Vec<Value> {
+        let describe = |(time, Refusal { path, reason, details, remedy }): &(
+            Timestamp,
+            Refusal,
+        )| {
+            let (path, details) =
+                (mountpoint.join(path), details.iter().map(one_line).collect::<Vec<_>>());
+            json!({"time": time, "path": path.to_string_lossy(), "reason": one_line(reason), "details": details, "remedy": remedy})
+        };
+        self.0.lock().iter().map(describe).collect()
     }
 
     pub fn render(&self) -> String {

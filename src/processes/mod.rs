@@ -31,6 +31,7 @@ pub use self::catalog::{Catalog, Row};
 pub use self::definition::{Artifact, Definition, Gate, Header, Next, Step};
 pub use self::diagnostics::Diagnostics;
 use self::disk::{Disk, Expect, check_writable};
+pub use self::edit::rename_step;
 use self::place::Place;
 pub use self::place::{Library, stem_of};
 pub use self::rules::COMPLEXITIES;

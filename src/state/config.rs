@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::{Homes, StateFolder, read_text, user_home};
+use super::{Homes, StateFolder, expand_home, read_text};
 use crate::error::{Code, Result};
 
 const VERSION: u64 = 1;
@@ -78,11 +78,7 @@ impl LibrarySettings {
 fn whole_path<'de, D: Deserializer<'de>>(
     input: D,
 ) -> std::result::Result<Option<PathBuf>, D::Error> {
-    let expand = |given: PathBuf| match given.strip_prefix("~") {
-        Ok(below) => user_home().map(|home| home.join(below)).map_err(D::Error::custom),
-        Err(_) if given.is_absolute() => Ok(given),
-        Err(_) => Err(D::Error::custom(format!("{given:?} must start with / or ~/"))),
-    };
+    let expand = |given: PathBuf| expand_home(&given).map_err(D::Error::custom);
     Option::deserialize(input)?.map(expand).transpose()
 }
 

@@ -39,6 +39,21 @@ impl Homes {
     }
 }
 
+pub fn default_mountpoint() -> Result<PathBuf> {
+    absolute(&user_home()?.join("dsh-vfs"))
+}
+
+/// For a path that no shell has seen.
+pub fn expand_home(given: &Path) -> Result<PathBuf> {
+    match given.strip_prefix("~") {
+        Ok(below) => Ok(user_home()?.iter().chain(below).collect()),
+        Err(_) if given.is_absolute() => Ok(given.to_owned()),
+        Err(_) => {
+            Err(Code::Invalid.because(format!("{given:?} is not absolute: start it with / or ~/")))
+        }
+    }
+}
+
 pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).context(format_args!("locate {path:?}"))
 }

@@ -5,6 +5,8 @@
 mod agents;
 mod conflicts;
 mod github;
+mod page;
+mod plugin;
 mod processes;
 mod roots;
 mod runs;

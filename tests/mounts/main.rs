@@ -13,9 +13,11 @@ mod limits;
 mod locks;
 mod mirror;
 mod model;
+mod page;
 mod processes;
 mod roots;
 mod saves;
+mod setup;
 #[path = "../support/mod.rs"]
 mod support;
 mod tools;

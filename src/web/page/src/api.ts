@@ -1,0 +1,78 @@
+/** Calls to the control API, which the daemon lets through with this tab's secret. */
+
+import { useCallback, useEffect, useRef, useState } from 'preact/hooks'
+import { t } from './words'
+
+export class Refusal extends Error {
+  constructor(
+    readonly code: string,
+    message: string,
+    readonly details: string[] = [],
+  ) {
+    super(message)
+  }
+}
+
+// Only the answer to the one-time link holds it. Unlike a cookie, it goes to no other port.
+const given = document.querySelector<HTMLMetaElement>('meta[name=secret]')?.content
+if (given) {
+  sessionStorage.setItem('secret', given)
+  history.replaceState(null, '', `/${location.hash}`)
+}
+
+export async function request(method: string, route: string, body?: object | string): Promise<Response> {
+  const isRaw = typeof body === 'string' || body instanceof Blob
+  const headers = { Authorization: `Bearer ${sessionStorage.getItem('secret')}`, 'Content-Type': 'application/json' }
+  const response = await fetch(`/api/${route}`, { method, headers, body: isRaw ? body : JSON.stringify(body) }).catch(() => {
+    throw new Refusal('offline', t('The daemon does not answer. Run dsh-vfs ui for a new link.'))
+  })
+  if (response.ok) return response
+  const { error } = await response.json()
+  throw new Refusal(error.code, error.message, [...(error.details ?? []), ...(error.hint ? [error.hint] : [])])
+}
+
+export async function call<T>(method: string, route: string, body?: object | string): Promise<T> {
+  return (await request(method, route, body)).json()
+}
+
+/** A template tag that keeps each value one segment of a route, or one value of a query. */
+export function route(parts: TemplateStringsArray, ...values: (string | boolean)[]): string {
+  return String.raw({ raw: parts }, ...values.map(encodeURIComponent))
+}
+
+export interface Live<T> {
+  value?: T
+  error?: Error
+  refresh: () => Promise<void>
+}
+
+/** Keeps a route's answer current while the tab is visible. With a pause of 0 it is read once. */
+export function useLive<T>(path: string, pauseMs: number, parse: (text: string) => T = JSON.parse): Live<T> {
+  const [state, setState] = useState<{ path?: string; text?: string; value?: T; error?: Error }>({})
+  const latest = useRef(0)
+  const refresh = useCallback(async () => {
+    const turn = ++latest.current
+    try {
+      const text = await (await request('GET', path)).text()
+      const isSame = (old: typeof state) => old.path === path && old.text === text && !old.error
+      if (turn === latest.current) setState((old) => (isSame(old) ? old : { path, text, value: parse(text) }))
+    } catch (error) {
+      if (turn === latest.current) setState((old) => ({ ...(old.path === path ? old : { path }), error: error as Error }))
+    }
+  }, [path])
+  useEffect(() => {
+    let timer = 0
+    let isOver = false
+    const poll = async (isFirst: boolean) => {
+      if (isFirst || !document.hidden) await refresh()
+      if (pauseMs && !isOver) timer = setTimeout(() => poll(false), pauseMs)
+    }
+    void poll(true)
+    return () => {
+      isOver = true
+      latest.current++
+      clearTimeout(timer)
+    }
+  }, [refresh, pauseMs])
+  return state.path === path ? { value: state.value, error: state.error, refresh } : { refresh }
+}

@@ -1,0 +1,63 @@
+/** Changes to a YAML text that keep its comments. */
+
+import { type Document, isAlias, isCollection, isScalar, isSeq, parseDocument } from 'yaml'
+
+export type Path = (string | number)[]
+
+/** `undefined` if the text is not YAML. */
+export function read(text: string): unknown {
+  const document = parseDocument(text)
+  try {
+    return document.errors.length ? undefined : (document.toJS({ maxAliasCount: 1000 }) ?? {})
+  } catch {
+    return undefined
+  }
+}
+
+export function at(value: unknown, path: Path): unknown {
+  return path.reduce((inner: unknown, key) => (inner as Record<string, unknown> | undefined)?.[key], value)
+}
+
+function edited(text: string, change: (document: Document) => void): string {
+  const document = parseDocument(text)
+  change(document)
+  return document.toString({ lineWidth: 0, flowCollectionPadding: false, indentSeq: !/^phases:.*\n-/m.test(text) })
+}
+
+function put(document: Document, path: Path, value: unknown): void {
+  for (let depth = 1; depth < path.length; depth++) {
+    const around = path.slice(0, depth)
+    if (isScalar(document.getIn(around, true))) document.setIn(around, document.createNode({}))
+  }
+  const old = document.getIn(path, true)
+  if (isScalar(old) && (typeof value !== 'object' || value === null)) {
+    const type = String(value).includes('\n') ? 'BLOCK_LITERAL' : undefined
+    Object.assign(old, { value, type: type ?? (typeof value === 'string' ? old.type : undefined), source: undefined })
+  } else {
+    const kept = isScalar(old) || isCollection(old) ? { comment: old.comment, commentBefore: old.commentBefore } : {}
+    document.setIn(path, Object.assign(document.createNode(value), kept, isSeq(old) && old.items.length && { flow: old.flow }))
+  }
+}
+
+export function set(text: string, path: Path, value: unknown): string {
+  return edited(text, (document) => put(document, path, value))
+}
+
+export function append(text: string, list: Path, item: object): string {
+  return edited(text, (document) => {
+    const old = document.getIn(list, true)
+    if (isSeq(old) && old.items.length) old.add(document.createNode(item))
+    else if (isAlias(old)) throw new Error('alias')
+    else put(document, list, [item])
+  })
+}
+
+/** Takes an item out of a list, and puts it back at `to` if that is given. */
+export function move(text: string, list: Path, from: number, to?: number): string {
+  return edited(text, (document) => {
+    const node = document.getIn(list, true)
+    if (!isSeq(node)) throw new Error('alias')
+    const [item] = node.items.splice(from, 1)
+    if (to !== undefined) node.items.splice(to, 0, item)
+  })
+}
