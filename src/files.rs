@@ -14,8 +14,8 @@ const MAX_SMALL_FILE_BYTES: u64 = 1 << 20;
 /// Walks recurse, and a path holds at most this many folders.
 const STACK_BYTES: usize = 2048 * 8192;
 
-/// Runs `work` with threads of its own, which inherit the caller's confinement.
-fn in_parallel<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+/// Runs `work` with threads of its own, which inherit the caller's confinement and may wait.
+pub fn in_parallel<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build();
     pool.map_err(io::Error::other)?.install(work)

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Body, Proven, Query, Shared, answer};
 use crate::app::App;
 use crate::error::Result;
-use crate::worktrees::{Acquired, Caller, Listed, NewLease, Released, Removed, Scope};
+use crate::worktrees::{Acquired, Caller, Lease, Listed, NewLease, Released, Removed, Scope};
 
 /// The body of every call about existing leases. Each takes what it needs.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -38,12 +38,17 @@ pub(super) fn router() -> Router<Arc<App>> {
         .route("/api/worktrees/{slug}/release", post(release))
         .route("/api/worktrees/{slug}/remove", post(remove))
         .route("/api/worktrees/{slug}/restore", post(restore))
+        .route("/api/unexamined-worktrees", get(list_quickly))
         .route("/api/removed-worktrees", get(list_removed))
         .route("/api/sweep-worktrees", post(sweep))
 }
 
 async fn list(State(app): Shared, Query(scope): Query<Scope>) -> Result<Json<Vec<Listed>>> {
     answer(move || app.leases.list(&scope)).await
+}
+
+async fn list_quickly(State(app): Shared, Query(scope): Query<Scope>) -> Result<Json<Vec<Lease>>> {
+    answer(move || app.leases.list_quickly(&scope)).await
 }
 
 async fn list_removed(

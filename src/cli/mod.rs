@@ -76,6 +76,9 @@ enum Command {
     /// The daemon that `mount` starts
     #[command(hide = true)]
     Serve { mountpoint: PathBuf },
+    /// Waits to take over from a daemon that dies
+    #[command(hide = true)]
+    Inherit { daemon: u32, mountpoint: PathBuf },
     /// What the daemon starts DSH through
     #[command(hide = true)]
     Attend { daemon: i32, folder: PathBuf, command: Vec<OsString> },
@@ -112,6 +115,7 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Arguments::command(), "dsh-vfs", &mut script);
             output::print(&script)
         }
+        Command::Inherit { daemon, mountpoint } => daemon::inherit(state, daemon, &mountpoint),
         Command::Serve { mountpoint } => daemon::serve_in_background(state, &mountpoint),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -47,7 +47,7 @@ pub(super) fn mount(arguments: Mount, state: &StateFolder, output: Output) -> Re
         }
         return finish();
     }
-    let Some(daemon) = Daemon::start(state.clone(), &mountpoint)? else {
+    let Some(daemon) = Daemon::start(state.clone(), &mountpoint, false)? else {
         return Err(already_mounted(&client.status()?));
     };
     match finish() {
@@ -90,13 +90,18 @@ fn add_roots_and_report(
 }
 
 pub(super) fn unmount(state: &StateFolder, output: Output) -> Result<()> {
-    let stopped = match Client::new(state)?.send::<Status>(Method::POST, "/api/unmount", &()) {
-        Err(error) if error.code == Code::NotMounted => Instance::dead_mount(state),
-        stopped => Some(stopped?.mountpoint),
-    };
-    // Taking the lock waits for the daemon to end, and clears what a dead one left.
-    if state.path().exists() {
-        Instance::claim(state)?;
+    let (client, mut stopped) = (Client::new(state)?, None);
+    // Taking the lock waits for the daemon to end, and clears what a dead one left. Its heir may be quicker.
+    while state.path().exists() {
+        stopped = match client.send::<Status>(Method::POST, "/api/unmount", &()) {
+            Err(error) if error.code == Code::NotMounted => Instance::dead_mount(state).or(stopped),
+            answer => Some(answer?.mountpoint),
+        };
+        if let Some(mut instance) = Instance::claim(state)? {
+            instance.dismiss(state)?;
+            stopped.as_deref().map(daemon::remove_blockers);
+            break;
+        }
     }
     output.answer(&json!({ "unmounted": stopped }), |_| match &stopped {
         Some(mountpoint) => [format!("Unmounted {}", mountpoint.display())],

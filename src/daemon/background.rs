@@ -31,7 +31,7 @@ pub fn spawn(state: &StateFolder, mountpoint: &Path) -> Result<()> {
 pub fn serve_in_background(state: StateFolder, mountpoint: &Path) -> Result<()> {
     _ = rustix::process::setsid();
     close_inherited_descriptors();
-    let started = Daemon::start(state, mountpoint);
+    let started = Daemon::start(state, mountpoint, true);
     let report =
         serde_json::to_string(&started.as_ref().map(|_| ())).context("report the start")?;
     _ = writeln!(std::io::stdout(), "{report}");

@@ -25,6 +25,9 @@ struct Record {
     version: u64,
     pid: u32,
     mountpoint: PathBuf,
+    /// Somebody has asked for the end.
+    #[serde(default)]
+    is_dismissed: bool,
 }
 
 impl Record {
@@ -87,14 +90,28 @@ impl Instance {
         occupant(&point).is_ok_and(|found| found == Occupant::Dead).then_some(point)
     }
 
+    /// Whether this process was the last daemon, and was not meant to end.
+    pub fn was_cut_short(state: &StateFolder, pid: u32) -> bool {
+        Record::load(state).is_some_and(|record| record.pid == pid && !record.is_dismissed)
+    }
+
     pub fn record(&mut self, mountpoint: &Path) -> Result<()> {
-        let record =
-            Record { version: 1, pid: std::process::id(), mountpoint: mountpoint.to_owned() };
-        let bytes = serde_json::to_vec(&record).context("use this mountpoint")?;
-        self.0
-            .set_len(0)
-            .and_then(|()| self.0.write_all_at(&bytes, 0))
-            .context(format_args!("write {FILE}"))
+        let (pid, mountpoint) = (std::process::id(), mountpoint.to_owned());
+        self.write(&Record { version: 1, pid, mountpoint, is_dismissed: false })
+    }
+
+    /// Keeps the last daemon's heir from mounting again.
+    pub fn dismiss(&mut self, state: &StateFolder) -> Result<()> {
+        Record::load(state)
+            .map_or(Ok(()), |record| self.write(&Record { is_dismissed: true, ..record }))
+    }
+
+    /// In place, which also works on a full disk.
+    fn write(&mut self, record: &Record) -> Result<()> {
+        let bytes = serde_json::to_vec(record).context("use this mountpoint")?;
+        let written =
+            self.0.write_all_at(&bytes, 0).and_then(|()| self.0.set_len(bytes.len() as u64));
+        written.context(format_args!("write {FILE}"))
     }
 
     /// Leaves the lock to the kernel, so that its release means that the process is gone.

@@ -1,6 +1,7 @@
 //! The process that serves the mount and the API.
 
 mod background;
+mod heir;
 mod instance;
 mod mountpoint;
 
@@ -20,7 +21,9 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 pub use self::background::{serve_in_background, spawn};
+pub use self::heir::inherit;
 pub use self::instance::Instance;
+pub use self::mountpoint::remove_blockers;
 use crate::api;
 use crate::app::App;
 use crate::error::{Context, Result};
@@ -42,9 +45,18 @@ pub struct Daemon {
 
 impl Daemon {
     /// Mounts the tree and starts the API. `None` if another daemon serves this state folder.
-    pub fn start(state: StateFolder, mountpoint: &Path) -> Result<Option<Self>> {
+    pub fn start(state: StateFolder, mountpoint: &Path, has_heir: bool) -> Result<Option<Self>> {
         state.create()?;
-        let Some(mut instance) = Instance::claim(&state)? else { return Ok(None) };
+        let start = |instance| Self::start_as(instance, state.clone(), mountpoint, has_heir);
+        Instance::claim(&state)?.map(start).transpose()
+    }
+
+    fn start_as(
+        mut instance: Instance,
+        state: StateFolder,
+        mountpoint: &Path,
+        has_heir: bool,
+    ) -> Result<Self> {
         start_logging(&state)?;
         mountpoint::prepare(&state, mountpoint)?;
         // Every file that is open through the mount costs us a descriptor.
@@ -67,18 +79,22 @@ impl Daemon {
         let app = Arc::new(App::open(state, &homes, mountpoint)?);
         instance.record(app.boundary.mountpoint())?;
         let listener = api::listen(&app.state)?;
-        let mount = mount(&app)?;
+        mountpoint::place_blockers(app.boundary.mountpoint());
+        let mount = mount(&app).inspect_err(|_| remove_blockers(app.boundary.mountpoint()))?;
         tracing::info!(mountpoint = %mountpoint.display(), version = env!("CARGO_PKG_VERSION"), "mounted");
 
         app.leases.start_upkeep()?;
         app.runs.start_upkeep()?;
 
+        if has_heir {
+            std::mem::forget(heir::appoint(&app.state, &homes, app.boundary.mountpoint())?);
+        }
         let (stop_api, api_stopped) = oneshot::channel();
         let server = axum::serve(listener, api::router(app.clone()));
         let server = tokio::spawn(
             server.with_graceful_shutdown(async { _ = api_stopped.await }).into_future(),
         );
-        Ok(Some(Self { runtime, app, mount, signals, api: (stop_api, server), instance }))
+        Ok(Self { runtime, app, mount, signals, api: (stop_api, server), instance })
     }
 
     /// Serves until a signal, an API call or an unmount from outside.
@@ -97,17 +113,19 @@ impl Daemon {
         self.stop()
     }
 
-    pub fn stop(self) -> Result<()> {
+    pub fn stop(mut self) -> Result<()> {
+        let dismissed = self.instance.dismiss(&self.app.state);
         let (stop_api, server) = self.api;
         api::remove_socket(&self.app.state);
         drop(stop_api);
         self.app.runs.close();
         _ = self.runtime.block_on(async { tokio::time::timeout(STOP_GRACE, server).await });
         let unmounted = self.mount.unmount().context("unmount");
+        remove_blockers(self.app.boundary.mountpoint());
         self.app.leases.mend_all();
         self.runtime.shutdown_background();
         self.instance.hold_until_exit();
-        unmounted
+        unmounted.and(dismissed)
     }
 }
 

@@ -7,6 +7,28 @@ use dsh_vfs_mount::{Occupant, clear_dead_mount, occupant, resolve_path};
 
 use crate::error::{Code, Context, Result};
 use crate::state::StateFolder;
+use crate::{conflicts, processes, roots, worktrees};
+
+/// Empty files that lie under the mount, where it has writable folders. While a dead mount is being
+/// replaced, a `mkdir -p` would otherwise succeed there, and what followed would be hidden.
+const BLOCKERS: [&str; 4] =
+    [roots::FOLDER, worktrees::FOLDER, conflicts::FOLDER, processes::FOLDER];
+
+fn is_blocker(path: &Path) -> bool {
+    BLOCKERS.iter().any(|name| path.ends_with(name))
+        && path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0)
+}
+
+pub(super) fn place_blockers(mountpoint: &Path) {
+    BLOCKERS.iter().for_each(|name| _ = fs::File::create_new(mountpoint.join(name)));
+}
+
+pub fn remove_blockers(mountpoint: &Path) {
+    if occupant(mountpoint).is_ok_and(|found| found == Occupant::None) {
+        let paths = BLOCKERS.map(|name| mountpoint.join(name));
+        paths.iter().filter(|path| is_blocker(path)).for_each(|path| _ = fs::remove_file(path));
+    }
+}
 
 pub(super) fn prepare(state: &StateFolder, given: &Path) -> Result<()> {
     let what = format!("mount on {}", given.display());
@@ -34,7 +56,7 @@ pub(super) fn prepare(state: &StateFolder, given: &Path) -> Result<()> {
         return refuse("it is not a folder", "Choose another mountpoint.");
     }
     fs::create_dir_all(&path).context(&what)?;
-    match fs::read_dir(&path).context(&what)?.next() {
+    match fs::read_dir(&path).context(&what)?.flatten().find(|entry| !is_blocker(&entry.path())) {
         None => Ok(()),
         Some(_) => refuse(
             "it is not empty, and the mount would hide its files",

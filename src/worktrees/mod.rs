@@ -37,7 +37,7 @@ pub use self::scope::Scope;
 pub use self::setup::Outcome;
 use self::site::{Lock, Site};
 pub use self::slug::Slug;
-use crate::error::{Code, Result};
+use crate::error::{Code, Context, Result};
 use crate::files;
 use crate::git::{GitConfig, Repository, Trust};
 use crate::roots::{Root, RootName, Roots};
@@ -171,11 +171,15 @@ impl Leases {
 
     pub fn list(&self, scope: &Scope) -> Result<Vec<Listed>> {
         use rayon::prelude::*;
-        Ok(self
-            .within(scope, |record| record.phase == Phase::Live)?
-            .par_iter()
-            .map(|record| self.report_on(record))
-            .collect())
+        let live = self.within(scope, |record| record.phase == Phase::Live)?;
+        let examine = || Ok(live.par_iter().map(|record| self.report_on(record)).collect());
+        files::in_parallel(examine).context("examine the leases")
+    }
+
+    /// Without their changes, and so without running git.
+    pub fn list_quickly(&self, scope: &Scope) -> Result<Vec<Lease>> {
+        let live = self.within(scope, |record| record.phase == Phase::Live)?;
+        Ok(live.iter().map(|record| self.describe(record)).collect())
     }
 
     /// The leases that `restore` can bring back.

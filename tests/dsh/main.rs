@@ -4,6 +4,7 @@
 
 mod agents;
 mod conflicts;
+mod endurance;
 mod github;
 mod page;
 mod plugin;

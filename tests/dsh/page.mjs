@@ -172,7 +172,7 @@ const SCENARIOS = {
     await press(page, 'Approve')
     await sees(page.getByRole('heading', { level: 1 }), 'done')
     await page.getByRole('button', { name: 'Build and test' }).click()
-    await sees(page, '88 / 75')
+    await sees(page, '88 ≥ 75')
   },
 
   async sidebar(page) {

@@ -6,7 +6,6 @@ use std::process::Stdio;
 use std::thread;
 
 use rustix::io::Errno;
-use rustix::process::{Signal, kill_process};
 
 use crate::support::{PROGRAM, Ran, World, errno, eventually, has_ended, names, read, write};
 
@@ -56,7 +55,7 @@ fn f22_a_start_or_an_unmount_clears_a_dead_mount() {
     write(m.join("a"), "kept");
     for command in ["mount", "unmount"] {
         let _inside = File::open(&m).unwrap();
-        kill_process(world.pid(), Signal::KILL).unwrap();
+        world.crash();
         eventually(|| errno(fs::read(m.join("a"))) == Some(Errno::NOTCONN));
         world.cli([command]).ok();
         assert_eq!(

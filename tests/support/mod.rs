@@ -30,6 +30,7 @@ pub struct World {
     pub home: PathBuf,
     pub mount: PathBuf,
     pub state: PathBuf,
+    longest: Duration,
     variables: BTreeMap<&'static str, String>,
     _deadline: mpsc::Sender<()>,
     _folder: tempfile::TempDir,
@@ -74,6 +75,10 @@ impl Ran {
 
 impl World {
     pub fn new() -> Self {
+        Self::lasting(TEST_DEADLINE)
+    }
+
+    pub fn lasting(longest: Duration) -> Self {
         // Not under /tmp, which DSH's sandbox treats specially.
         let folder =
             tempfile::Builder::new().prefix("dsh-vfs-test-").tempdir_in("/var/tmp").unwrap();
@@ -82,7 +87,7 @@ impl World {
         let (deadline, waiting) = mpsc::channel();
         let watched = home.clone();
         thread::spawn(move || {
-            if waiting.recv_timeout(TEST_DEADLINE) == Err(RecvTimeoutError::Timeout) {
+            if waiting.recv_timeout(longest) == Err(RecvTimeoutError::Timeout) {
                 eprintln!("the test in {watched:?} passed its deadline");
                 tear_down(&watched);
             }
@@ -91,6 +96,7 @@ impl World {
             mount: home.join("dsh-vfs"),
             state: home.join(".dsh/vfs"),
             home,
+            longest,
             variables: BTreeMap::new(),
             _deadline: deadline,
             _folder: folder,
@@ -154,7 +160,8 @@ impl World {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let programs = Path::new(PROGRAM).parent().unwrap().display();
         let mut command = Command::new("timeout");
-        command.args(["--kill-after=5", "200"]).arg(program);
+        let seconds = self.longest.as_secs() - 100;
+        command.arg("--kill-after=5").arg(seconds.to_string()).arg(program);
         command.env_clear().current_dir(&self.home).stdin(Stdio::null());
         command.env(
             "PATH",
@@ -205,6 +212,13 @@ impl World {
             .unwrap()
     }
 
+    /// Kills the daemon, and its heir with it, as a power cut would.
+    pub fn crash(&self) {
+        let pid = self.pid();
+        kill_with_heir(pid);
+        eventually(|| has_ended(pid));
+    }
+
     /// The most memory that the daemon has had.
     pub fn peak_bytes(&self) -> u64 {
         let status = read(format!("/proc/{}/status", self.pid().as_raw_pid()));
@@ -250,6 +264,13 @@ fn mounts_below(home: &Path) -> Vec<PathBuf> {
     points.map(PathBuf::from).filter(|point| point.starts_with(home)).collect()
 }
 
+fn kill_with_heir(daemon: Pid) {
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", daemon.as_raw_pid()));
+    let children = children.unwrap_or_default();
+    let heirs = children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
+    heirs.chain([daemon]).for_each(|pid| _ = kill_process(pid, Signal::KILL));
+}
+
 /// Kills this home's daemon if it still holds its lock, and detaches every mount in the home.
 fn tear_down(home: &Path) {
     let lock = home.join(".dsh/vfs/daemon.lock");
@@ -257,7 +278,7 @@ fn tear_down(home: &Path) {
         && let Ok(record) = serde_json::from_str::<Value>(&read(&lock))
         && let Some(pid) = record["pid"].as_i64().and_then(|pid| Pid::from_raw(pid as i32))
     {
-        _ = kill_process(pid, Signal::KILL);
+        kill_with_heir(pid);
     }
     for point in mounts_below(home).into_iter().rev() {
         let flags = rustix::mount::UnmountFlags::DETACH | rustix::mount::UnmountFlags::FORCE;
@@ -285,6 +306,11 @@ pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
         entries.map(|e| e.unwrap().file_name().to_string_lossy().into_owned()).collect();
     names.sort();
     names
+}
+
+/// A number that a variable can raise, for a long run.
+pub fn setting(name: &str, usual: u64) -> u64 {
+    std::env::var(name).map_or(usual, |value| value.parse().unwrap())
 }
 
 pub fn errno<T>(result: std::io::Result<T>) -> Option<Errno> {

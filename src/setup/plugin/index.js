@@ -36,18 +36,19 @@ function leases(daemon) {
 /** @type {(worktree: ReturnType<typeof leases>, line: string, cwd?: string) => Promise<string>} */
 async function runCommand(worktree, line, cwd) {
   const options = /** @type {const} */ ({ root: { type: 'string' }, base: { type: 'string' }, discard: { type: 'boolean' } })
-  const { values, positionals } = parseArgs({ args: line.split(/\s+/).filter(Boolean), options, allowPositionals: true, strict: true })
-  const [[verb, slug], scope] = [positionals, { cwd, root: values.root }]
+  const { values, positionals } = parseArgs({ args: line.split(/\s+/).filter(Boolean), options, allowPositionals: true })
+  const { root, base, discard } = /** @type {{ root?: string, base?: string, discard?: boolean }} */ (values)
+  const [[verb, slug], scope] = [positionals, { cwd, root }]
   if (verb === 'list' && !slug) {
     const rows = (await worktree.list(scope)).map((it) => `${it.slug}: ${it.mount_path ?? it.path} (${it.changes.join('; ') || 'no changes'})`)
     return rows.join('\n') || 'There are no worktrees.'
   }
   if (verb === 'create' && positionals.length === 2) {
-    const lease = await worktree.acquire(slug, { ...scope, base: values.base, owner: 'user' })
+    const lease = await worktree.acquire(slug, { ...scope, base, owner: 'user' })
     return `${lease.slug} is at ${lease.mount_path ?? lease.path}, on the branch ${lease.branch}.`
   }
   if (verb === 'remove' && positionals.length === 2) {
-    await worktree.remove(slug, { ...scope, discard: values.discard })
+    await worktree.remove(slug, { ...scope, discard })
     return `Removed ${slug}. \`dsh-vfs worktree restore ${slug}\` brings it back for 7 days.`
   }
   throw new Error(`Usage: /worktree ${USAGE}`)

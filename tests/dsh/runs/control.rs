@@ -1,19 +1,12 @@
 use std::fs;
 
-use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use super::{REVIEWER, Scene, hangs, scores, trail};
-use crate::support::{World, eventually, has_ended, read, write};
+use crate::support::{World, eventually, read, write};
 use crate::{bash, drive, read_file, write_file};
 
 const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.05; done";
-
-fn kill_daemon(scene: &Scene) {
-    let pid = scene.world.pid();
-    kill_process(pid, Signal::KILL).unwrap();
-    eventually(|| has_ended(pid));
-}
 
 #[test]
 fn a_stop_ends_every_process_of_the_step() {
@@ -88,11 +81,11 @@ fn after_a_crash_a_run_goes_on_without_repeating_a_finished_step() {
     );
     let id = scene.start();
     scene.await_output(&id, "Half");
-    kill_daemon(&scene);
+    scene.world.crash();
     eventually(|| scene.survivors() == 0);
     scene.world.cli(["mount"]).ok();
     eventually(|| scene.show(&id)["attempts"][2]["gate_usage"]["total_tokens"] == 110);
-    kill_daemon(&scene);
+    scene.world.crash();
     scene.world.cli(["mount"]).ok();
     let run = scene.wait(&["show", &id], 0);
     assert_eq!(
@@ -116,7 +109,7 @@ fn a_run_is_paused_by_an_unmount_and_by_a_daemon_with_another_account() {
     assert_eq!(scene.wait(&["show", &id], 3)["message"], "the tree was unmounted");
     scene.cli(&["resume", &id]).ok();
     scene.await_output(&id, "Half");
-    kill_daemon(&scene);
+    scene.world.crash();
     scene.world.cli(["unmount"]).ok();
     mount();
     assert_eq!(scene.wait(&["show", &id], 3)["status"], "paused");
@@ -199,7 +192,7 @@ fn a_stop_holds_through_a_crash() {
         eventually(|| {
             scene.show(&id)["stopping"] == true || scene.show(&id)["status"] == "stopped"
         });
-        kill_daemon(&scene);
+        scene.world.crash();
     });
     scene.world.cli(["mount"]).ok();
     assert_eq!(

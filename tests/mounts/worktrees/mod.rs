@@ -103,7 +103,7 @@ impl Project {
     }
 
     fn kill_daemon(&self) {
-        rustix::process::kill_process(self.world.pid(), rustix::process::Signal::KILL).unwrap();
+        self.world.crash();
     }
 
     /// The entries of one of our folders in the git folder.

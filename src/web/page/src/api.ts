@@ -64,8 +64,10 @@ export function useLive<T>(path: string, pauseMs: number, parse: (text: string) 
     let timer = 0
     let isOver = false
     const poll = async (isFirst: boolean) => {
+      const start = performance.now()
       if (isFirst || !document.hidden) await refresh()
-      if (pauseMs && !isOver) timer = setTimeout(() => poll(false), pauseMs)
+      // A slow answer must not keep the daemon busy.
+      if (pauseMs && !isOver) timer = setTimeout(() => poll(false), Math.max(pauseMs, 4 * (performance.now() - start)))
     }
     void poll(true)
     return () => {

@@ -12,11 +12,11 @@ async function takeAway(lease: Lease, verb: string, more?: object): Promise<void
   if (kept) throw new Refusal('kept', t('It is kept, because it holds work or is in use.'), reasons)
 }
 
-function askToDiscard(lease: LiveLease): Promise<void> {
+function askToDiscard(lease: Lease, changes: string[] = []): Promise<void> {
   const body = (
     <>
       <p>{t('It goes with all its work, and can be restored for 7 days.')}</p>
-      <ul>{lease.changes.map((change) => <li>{change}</li>)}</ul>
+      <ul>{changes.map((change) => <li>{change}</li>)}</ul>
     </>
   )
   const actions = [{ label: t('Discard'), isDangerous: true, run: () => takeAway(lease, 'remove', { discard: true }) }]
@@ -24,20 +24,21 @@ function askToDiscard(lease: LiveLease): Promise<void> {
 }
 
 export function Leases() {
-  // Each answer runs git in every lease.
-  const live = useLive<LiveLease[]>('worktrees', 5000)
+  const live = useLive<Lease[]>('unexamined-worktrees', 2000)
+  // This runs git in every lease, so the rows do not wait for it.
+  const examined = new Map(useLive<LiveLease[]>('worktrees', 3000).value?.map((lease) => [lease.id, lease]))
   const removed = useLive<RemovedLease[]>('removed-worktrees', 5000)
-  const liveRow = (lease: LiveLease) => (
+  const liveRow = (lease: Lease) => (
     <tr key={lease.id}>
       <th title={lease.path}>{lease.slug}</th>
       <td>{lease.root}</td>
       <td>{lease.owner}</td>
       <td class="tight">{when(lease.created)}</td>
-      <td><Badge word={lease.status} /></td>
-      <td>{lease.changes.map((change) => <div>{change}</div>)}</td>
+      <td><Badge word={examined.get(lease.id)?.status ?? 'Loading…'} /></td>
+      <td>{examined.get(lease.id)?.changes.map((change) => <div>{change}</div>)}</td>
       <td class="actions">
         <button onClick={attempt(() => takeAway(lease, 'release'), live, removed)}>{t('Release')}</button>
-        <button onClick={attempt(() => askToDiscard(lease), live, removed)}>{t('Discard')}</button>
+        <button onClick={attempt(() => askToDiscard(lease, examined.get(lease.id)?.changes), live, removed)}>{t('Discard')}</button>
       </td>
     </tr>
   )

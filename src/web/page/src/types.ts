@@ -125,7 +125,7 @@ export interface RunHeading {
 
 export interface Attempt {
   step: string
-  status: 'running' | 'awaiting' | 'done' | 'gate_failed' | 'failed' | 'skipped' | 'abandoned'
+  status: 'running' | 'awaiting' | 'done' | 'gate_failed' | 'failed' | 'skipped' | 'abandoned' | 'paused'
   folder: string
   rework: number
   usage: Usage
@@ -147,4 +147,5 @@ export interface Run extends RunHeading {
   attempts: Attempt[]
   choices: Choice[]
   revision: string
+  flow: { stage: string | { waiting?: string | object } }
 }

@@ -1,6 +1,6 @@
 /** The page's text. A key is its own English, unless ENGLISH spells it otherwise. */
 
-import type { Diagnostic } from './types'
+import type { Diagnostic, Run } from './types'
 
 const CHINESE = {
   Roots: '根目录', Leases: '工作树', Processes: '工艺', Runs: '运行', Light: '浅色', Dark: '深色',
@@ -51,7 +51,7 @@ const CHINESE = {
   pause: '暂停', resume: '继续', stop: '停止', retry: '重试', skip: '跳过', approve: '批准', reject: '驳回',
   queued: '排队中', running: '运行中', paused: '已暂停', pausing: '即将暂停', awaiting: '等待处理', done: '已完成', stopped: '已停止',
   failed: '失败', passed: '通过', gate_failed: '门禁未通过', skipped: '已跳过', abandoned: '已中断', pending: '未开始',
-  'What should be done?': '要做什么？', 'What must change?': '需要修改什么？', 'That of DSH': 'DSH 的默认模型',
+  'in reviews': '（评审）', 'What should be done?': '要做什么？', 'What must change?': '需要修改什么？', 'That of DSH': 'DSH 的默认模型',
   'Work in a lease of its own': '在独立的工作树中进行', 'Run from this step': '从此环节重新运行',
   'The step ends at once. Its changes so far stay in the workspace.': '当前环节将立即结束，已有的改动保留在工作区。',
   'Its reports and patches are deleted. The workspace is left alone.': '它的报告和补丁将被删除，工作区不受影响。',
@@ -79,6 +79,12 @@ const CHINESE_DIAGNOSTICS: Record<string, string> = {
   unreachable_step: '流程无法到达此环节', unbounded_cycle: '循环没有次数上限', gate_cannot_fail: 'min_score 为 0 或未设置', gate_cannot_pass: '分数最高为 100',
 }
 
+const CHINESE_STANDSTILLS: Record<string, string> = {
+  gate: '有一个门禁在等待你的决定。', rework_exhausted: '返工次数已用完。', unattended: '已连续执行很多环节，且工艺没有设置上限。',
+  break_on_failure: '门禁未通过，流程在此暂停。', break_on_success: '环节已完成，流程在此暂停。',
+  capped_step: '已达到环节执行次数上限。', capped_token: '已达到 Token 上限。',
+}
+
 export function language(): string {
   return localStorage.getItem('language') ?? (navigator.language.startsWith('zh') ? 'zh' : 'en')
 }
@@ -89,4 +95,9 @@ export function t(word: Word): string {
 
 export function explain({ code, message }: Diagnostic): string {
   return (language() === 'zh' && CHINESE_DIAGNOSTICS[code]) || message
+}
+
+export function explainRun({ flow: { stage }, ending, message }: Run): string | null {
+  const wait = typeof stage === 'object' ? stage.waiting : undefined
+  return (language() === 'zh' && CHINESE_STANDSTILLS[typeof wait === 'object' ? 'gate' : (wait ?? ending ?? '')]) || message
 }

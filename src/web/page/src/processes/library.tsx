@@ -1,6 +1,6 @@
 /** Both libraries, beside the Process that is open. */
 
-import { useState } from 'preact/hooks'
+import { useEffect, useState } from 'preact/hooks'
 import { route, useLive } from '../api'
 import { Badge, Loaded, attempt } from '../controls'
 import { Link, LinkList } from '../sidebar'
@@ -9,17 +9,11 @@ import { t } from '../words'
 import { askForNew, askToGenerate, exportAll, filesOf, importFiles } from './actions'
 import { OpenProcess } from './process'
 
-function Shelf({ library, rows, id }: { library: Library; rows: ProcessRow[]; id: string }) {
-  const own = rows.filter((row) => row.library === library)
+function link(row: ProcessRow, id: string) {
   return (
-    <>
-      <h2>{t(library)} <small>{own.length}</small></h2>
-      {own.map((row) => (
-        <Link key={row.id} href={route`#/processes/${row.id}`} isCurrent={row.id === id} title={row.display_name || row.name} detail={row.id.slice(library.length + 1)}>
-          {row.errors > 0 ? <Badge word="error" count={row.errors} /> : row.warnings > 0 && <Badge word="warning" count={row.warnings} />}
-        </Link>
-      ))}
-    </>
+    <Link key={row.id} href={route`#/processes/${row.id}`} isCurrent={row.id === id} title={row.display_name || row.name} detail={row.id.slice(row.library.length + 1)}>
+      {row.errors > 0 ? <Badge word="error" count={row.errors} /> : row.warnings > 0 && <Badge word="warning" count={row.warnings} />}
+    </Link>
   )
 }
 
@@ -27,6 +21,10 @@ export function Processes({ id }: { id: string }) {
   const [search, setSearch] = useState('')
   const [isDragging, setDragging] = useState(false)
   const live = useLive<ProcessRow[]>(route`processes?text=${search}`, 2000)
+  const [picked, setPicked] = useState<Library>()
+  useEffect(() => setPicked(undefined), [id])
+  const shelf = picked ?? (id.startsWith('builtin/') ? 'builtin' : 'my')
+  const rowsOf = (library: Library) => live.value?.filter((row) => row.library === library) ?? []
   function hover(event: DragEvent) {
     if (!event.dataTransfer?.types.includes('Files')) return
     event.preventDefault()
@@ -51,9 +49,12 @@ export function Processes({ id }: { id: string }) {
           <button onClick={attempt(exportAll)}>{t('Export all')}</button>
         </div>
         <input type="search" aria-label={t('Search')} placeholder={t('Search')} value={search} onInput={(event) => setSearch(event.currentTarget.value)} />
-        <LinkList label={t('Processes')}>
-          <Loaded live={live}>{(rows) => (['my', 'builtin'] as const).map((library) => <Shelf library={library} rows={rows} id={id} />)}</Loaded>
-        </LinkList>
+        <div class="bar even tabs">
+          {(['my', 'builtin'] as const).map((library) => (
+            <button class="tab" aria-pressed={library === shelf} onClick={() => setPicked(library)}>{t(library)} <small>{rowsOf(library).length}</small></button>
+          ))}
+        </div>
+        <LinkList label={t('Processes')}><Loaded live={live}>{() => rowsOf(shelf).map((row) => link(row, id))}</Loaded></LinkList>
       </aside>
       {id
         ? <OpenProcess key={id} id={id} library={live} />

@@ -48,6 +48,7 @@ export function FlowPicture({ definition: { steps, phases } }: { definition: Def
   )
   return (
     <figure>
+      <figcaption class="muted"><span class="success">→</span> {t('On success')} <span class="failure">⇢</span> {t('If a gate fails')}</figcaption>
       <svg role="img" aria-label={t('Flow')} width={x + BOX.width + marginFor(right)} height={top(steps.length) + BOX.height + 4}>
         {['success', 'failure'].map((tone) => (
           <marker id={tone} viewBox="0 0 8 8" refX="7" refY="4" markerWidth="5" markerHeight="5" orient="auto">
@@ -66,7 +67,6 @@ export function FlowPicture({ definition: { steps, phases } }: { definition: Def
         })}
         {box(steps.length, t('End'), '', 'last')}
       </svg>
-      <figcaption class="muted"><span class="success">→</span> {t('On success')} <span class="failure">⇢</span> {t('If a gate fails')}</figcaption>
     </figure>
   )
 }

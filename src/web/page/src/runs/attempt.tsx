@@ -44,7 +44,7 @@ export function AttemptView({ run, attempt, isLatest }: { run: string; attempt: 
       {attempt.gates.map(({ name, passed, score, min_score, reason }) => (
         <p class="verdict">
           <Badge word={passed === null ? 'awaiting' : passed ? 'passed' : 'failed'} /> <strong>{name}</strong>
-          {score !== null && ` ${score} / ${min_score}`} <span class="muted">{reason}</span>
+          {score !== null && ` ${score} ${passed ? '≥' : '<'} ${min_score}`} <span class="muted">{reason}</span>
         </p>
       ))}
       {artifacts.map(({ path, additions, deletions }) => (
@@ -60,7 +60,7 @@ export function AttemptView({ run, attempt, isLatest }: { run: string; attempt: 
     <details open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
         {attempt.folder} <Badge word={attempt.status} />{' '}
-        <span class="muted">{t('Tokens')} {amount(usage.total_tokens)} · {t('Gates')} {amount(gate_usage.total_tokens)}</span>
+        <span class="muted">{t('Tokens')} {amount(usage.total_tokens)}{gate_usage.total_tokens > 0 && ` + ${amount(gate_usage.total_tokens)} ${t('in reviews')}`}</span>
       </summary>
       {isOpen && body()}
     </details>

@@ -4,7 +4,7 @@ import { useState } from 'preact/hooks'
 import { type Live, call, route, useLive } from '../api'
 import { Badge, Field, Loaded, amount, ask, attempt, textOf } from '../controls'
 import type { Attempt, Choice, Definition, Run } from '../types'
-import { t } from '../words'
+import { explainRun, t } from '../words'
 import { AttemptView } from './attempt'
 
 const HANDLER = 'abnormal_handler'
@@ -50,7 +50,9 @@ function Card({ name, attempts, isChosen, onChoose }: { name: string; attempts: 
 function Steps({ run, live, definition }: { run: Run; live: Live<Run>; definition: Definition }) {
   const [picked, setPicked] = useState<string>()
   const chosen = picked ?? run.attempts.at(-1)?.step ?? run.step
-  const attemptsOf = (step: string) => run.attempts.filter((one) => one.step === step)
+  // An unmount can pause a run between two of a step's gates.
+  const asPaused = (one: Attempt): Attempt => (one.status === 'running' && run.status === 'paused' ? { ...one, status: 'paused' } : one)
+  const attemptsOf = (step: string) => run.attempts.filter((one) => one.step === step).map(asPaused)
   const card = (id: string, name: string) => <Card key={id} name={name} attempts={attemptsOf(id)} isChosen={id === chosen} onChoose={() => setPicked(id)} />
   const step = definition.steps.find(({ id }) => id === chosen)
   const canSteer = step && run.status !== 'running' && run.status !== 'queued'
@@ -86,8 +88,8 @@ export function Board({ id }: { id: string }) {
         ))}
         {run.ending && <button onClick={attempt(() => askToDelete(run))}>{t('Delete')}</button>}
       </div>
-      <p class="muted">{run.id} · {run.process} · <code>{run.workspace}</code> · {t('Tokens')} {amount(run.usage.total_tokens)}</p>
-      {run.message && <p class={run.status === 'failed' ? 'problem' : 'message'} role="status">{run.message}</p>}
+      <p class="muted">{run.id} · {run.process} · <span title={run.workspace}>{t('Workspace')} {run.lease?.branch ?? run.workspace.split('/').at(-1)}</span> · {t('Tokens')} {amount(run.usage.total_tokens)}</p>
+      {run.message && <p class={run.status === 'failed' ? 'problem' : 'message'} role="status">{explainRun(run)}</p>}
       {frozen && frozen.input.trim() !== run.title && frozen.input && <details><summary>{t('Input')}</summary><pre>{frozen.input}</pre></details>}
       {frozen && <Steps run={run} live={live} definition={frozen.definition} />}
     </>
