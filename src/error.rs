@@ -1,6 +1,8 @@
 //! The one error type of the product. It crosses the API as it is.
 
+use std::any::Any;
 use std::fmt::Display;
+use std::io;
 
 use dsh_vfs_mount::Errno;
 use serde::{Deserialize, Serialize};
@@ -34,6 +36,8 @@ pub enum Code {
     ReadOnly,
     /// No daemon answers.
     NotMounted,
+    /// A disk or a quota is full.
+    NoSpace,
     Failed,
 }
 
@@ -67,6 +71,7 @@ impl From<Error> for dsh_vfs_mount::Error {
             Code::Conflict => Errno::BUSY,
             Code::Forbidden => Errno::ACCESS,
             Code::ReadOnly => Errno::ROFS,
+            Code::NoSpace => Errno::NOSPC,
             Code::Invalid | Code::NotMounted | Code::Failed => Errno::INVAL,
         };
         error.with_errno(errno)
@@ -90,8 +95,14 @@ pub trait Context<T> {
     fn context(self, what: impl Display) -> Result<T>;
 }
 
-impl<T, E: Display> Context<T> for std::result::Result<T, E> {
+impl<T, E: Display + Any> Context<T> for std::result::Result<T, E> {
     fn context(self, what: impl Display) -> Result<T> {
-        self.map_err(|cause| Code::Failed.because(format!("cannot {what}: {cause}")))
+        self.map_err(|cause| {
+            let code = match (&cause as &dyn Any).downcast_ref().map(io::Error::kind) {
+                Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => Code::NoSpace,
+                _ => Code::Failed,
+            };
+            code.because(format!("cannot {what}: {cause}"))
+        })
     }
 }

@@ -152,6 +152,7 @@ impl IntoResponse for Error {
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::Conflict => StatusCode::CONFLICT,
             Code::Forbidden | Code::ReadOnly => StatusCode::FORBIDDEN,
+            Code::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
             Code::NotMounted | Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (status, Json(Failure { error: self })).into_response()

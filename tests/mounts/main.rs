@@ -22,4 +22,5 @@ mod setup;
 mod support;
 mod tools;
 mod trust;
+mod work;
 mod worktrees;

@@ -17,11 +17,17 @@ use tokio::sync::Notify;
 use super::Mirror;
 use super::backing::{Stat, reopen};
 use super::files::Handle;
+use super::nodes::Node;
 use crate::Result;
 use crate::backend::{FileRef, NodeId};
 
 /// The end of a range that has none.
 const TO_THE_END: u64 = i64::MAX as u64;
+const WAL_CLAIM: u64 = 128;
+/// The byte that our users lock in its place, among themselves.
+const OUR_WAL_CLAIM: u64 = 1 << 40;
+/// The owner of the real one.
+const THIS_SIDE: u64 = u64::MAX;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Lock {
@@ -112,6 +118,12 @@ impl Mirror {
                 rustix::fs::flock(&handle.fd, operation)?;
             }
             LockKind::Range { owner, start, end } => {
+                let [start, end] = match self.is_claim_on_wal(file, &handle, [start, end]) {
+                    true => {
+                        self.claim_wal_for_this_side(file, &handle).map(|()| [OUR_WAL_CLAIM; 2])?
+                    }
+                    false => [start, end],
+                };
                 let fd = self.descriptor_of(owner, file, &handle)?;
                 fcntl(&fd, FcntlArg::F_OFD_SETLK(&range(lock.mode, start, end)))?;
             }
@@ -131,12 +143,36 @@ impl Mirror {
         else {
             return Ok((libc::F_UNLCK, 0, 0, 0));
         };
-        let mut found = range(lock.mode, start, end);
-        let fd = self.descriptor_of(owner, file, &*self.handle(file)?)?;
+        let handle = self.handle(file)?;
+        let mut found = match self.is_claim_on_wal(file, &handle, [start, end]) {
+            true => range(lock.mode, OUR_WAL_CLAIM, OUR_WAL_CLAIM),
+            false => range(lock.mode, start, end),
+        };
+        let fd = self.descriptor_of(owner, file, &handle)?;
         fcntl(&fd, FcntlArg::F_OFD_GETLK(&mut found))?;
         let start = found.l_start as u64;
         let end = if found.l_len == 0 { TO_THE_END } else { start + found.l_len as u64 - 1 };
         Ok((found.l_type.into(), start, end, found.l_pid.max(0) as u32))
+    }
+
+    /// SQLite's WAL mode shares a mapping of the `-shm` file, and each user locks one byte of it.
+    /// Without passthrough our mapping is other memory than the real file's, so a user on each side
+    /// would corrupt the database.
+    fn is_claim_on_wal(&self, file: FileRef, handle: &Handle, bytes: [u64; 2]) -> bool {
+        let passes_through =
+            |node: &Node| node.open.as_ref().is_some_and(|it| it.passthrough.is_some());
+        bytes == [WAL_CLAIM; 2]
+            && handle.is_writable
+            && handle.place.path.as_os_str().as_encoded_bytes().ends_with(b"-shm")
+            && !self.nodes.lock().get(file.node).is_ok_and(passes_through)
+    }
+
+    /// Holds that byte against everyone else until our last user has closed the file. SQLite on the
+    /// side that comes second then waits, or reports that the database is locked.
+    fn claim_wal_for_this_side(&self, file: FileRef, handle: &Handle) -> Result<()> {
+        let fd = self.descriptor_of(THIS_SIDE, file, handle)?;
+        Ok(fcntl(&fd, FcntlArg::F_OFD_SETLK(&range(libc::F_WRLCK, WAL_CLAIM, WAL_CLAIM)))
+            .map(drop)?)
     }
 
     /// Resolves when a lock is released through the mount.
