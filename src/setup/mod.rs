@@ -132,7 +132,10 @@ pub fn run(wishes: &Wishes, state: &StateFolder, mountpoint: &Path) -> Result<Ve
     if wishes.undo {
         done.extend(unit::disable()?);
         installed.folders.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
-        _ = fs::remove_file(state.join("setup.json"));
+        // The others are in another DSH home, or were changed by the user.
+        if installed.files.is_empty() {
+            _ = fs::remove_file(state.join("setup.json"));
+        }
     }
     Ok(done)
 }

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde_yaml::Value;
 
-use super::{Action, Done};
+use super::{Action, Done, PLUGIN};
 use crate::error::{Code, Context, Result};
 use crate::files;
 
+const BOM: &str = "\u{feff}";
 /// Ends the line that is ours.
 const MARK: &str = " # dsh-vfs setup";
 /// An empty list cannot be added to, so it is commented out meanwhile.
@@ -20,7 +21,7 @@ pub struct Change {
 }
 
 fn rows_in(text: &str) -> Option<usize> {
-    match serde_yaml::from_str(text.trim_start_matches('\u{feff}')).ok()? {
+    match serde_yaml::from_str(text).ok()? {
         Value::Null => Some(0),
         Value::Sequence(rows) => Some(rows.len()),
         _ => None,
@@ -36,10 +37,17 @@ fn without_ours(text: &str) -> String {
     }
 }
 
+/// Whether the user has made our row their own, by rewriting it without the mark.
+fn loads_the_plugin(text: &str) -> bool {
+    let rows: Vec<Value> = serde_yaml::from_str(text).unwrap_or_default();
+    let inserted = rows.iter().filter_map(|row| row.get("insert")?.as_sequence());
+    inserted.flatten().any(|entry| entry.get("name").is_some_and(|name| name == PLUGIN))
+}
+
 fn with_ours(theirs: &str, row: &serde_json::Value) -> Option<String> {
     let count = rows_in(theirs)?;
     let set_aside = |line: &str| {
-        if count == 0 && line.starts_with("[]") {
+        if count == 0 && line.trim_start().starts_with('[') {
             format!("{SET_ASIDE}{line}")
         } else {
             line.into()
@@ -58,13 +66,30 @@ impl Change {
     /// With no row, ours is taken out.
     pub fn plan(path: &Path, row: Option<serde_json::Value>) -> Result<Self> {
         // It may be a link into the user's dotfiles.
-        let path = path.canonicalize().unwrap_or(path.to_owned());
+        let (is_link, path) = (path.is_symlink(), path.canonicalize().unwrap_or(path.to_owned()));
         let read = files::exists(&path).then(|| std::fs::read_to_string(&path)).transpose();
         let before = read.context(format_args!("read {}", path.display()))?.unwrap_or_default();
+        let (bom, text) = before.split_at(if before.starts_with(BOM) { BOM.len() } else { 0 });
+        let theirs = without_ours(text);
+        let is_blank = serde_yaml::from_str(&theirs).is_ok_and(|all: Value| all.is_null());
         let after = match row {
-            None => without_ours(&before),
-            Some(row) if before.contains(&format!("- {row}{MARK}")) => before.clone(),
-            Some(row) => with_ours(&without_ours(&before), &row).ok_or_else(|| {
+            Some(_) if loads_the_plugin(&theirs) => theirs,
+            None if loads_the_plugin(&theirs) => {
+                let message = format!("a row of yours in {} loads {PLUGIN}", path.display());
+                return Err(Code::Conflict
+                    .because(message)
+                    .hint("Remove that row first. Nothing was changed."));
+            }
+            // DSH refuses a file with no list.
+            None if is_blank
+                && theirs != text
+                && (is_link || !theirs.is_empty() || !bom.is_empty()) =>
+            {
+                format!("[]\n{theirs}")
+            }
+            None => theirs,
+            Some(row) if before.contains(&format!("- {row}{MARK}")) => text.to_owned(),
+            Some(row) => with_ours(&theirs, &row).ok_or_else(|| {
                 Code::Invalid
                     .because(format!(
                         "{} is not a list with a row on each `- ` line",
@@ -73,14 +98,13 @@ impl Change {
                     .hint("Write it that way, or use --no-plugin. Nothing was changed.")
             })?,
         };
-        Ok(Self { path, before, after })
+        Ok(Self { path, after: format!("{bom}{after}"), before })
     }
 
     pub fn apply(&self) -> Result<Option<Done>> {
         let action = match &*self.after {
             after if after == self.before && !after.contains(MARK) => return Ok(None),
             after if after == self.before => Ok(Action::Unchanged),
-            // DSH refuses an empty one.
             "" => std::fs::remove_file(&self.path).map(|()| Action::Removed),
             after => files::replace(&self.path, after).map(|()| Action::Wrote),
         };

@@ -123,6 +123,44 @@ const SCENARIOS = {
     await sees(page.getByRole('img', { name: 'Flow' }), 'start')
   },
 
+  async slips(page) {
+    const file = () => fs.readFileSync(FILE, 'utf8')
+    await go(page, 'Processes')
+    await page.getByRole('link', { name: 'a.yaml' }).click()
+    await press(page, 'Form')
+    assert.equal(await page.getByLabel('Version').inputValue(), '1.10')
+    const steps = page.getByRole('region', { name: 'Steps' })
+    await steps.getByText('one', { exact: true }).click()
+    for (const name of ['Move down', 'Move down', 'Remove']) await press(steps, name)
+    await steps.getByText('two', { exact: true }).click()
+    await fill(steps, 'Prompt', 'Changed')
+    await sees(page, 'shared through an alias')
+    await fill(steps, 'Id', 'second')
+    await save(page)
+    assert.match(file(), /links:\s+- id: second\s+prompt: &x Go\s+- id: three/)
+
+    await fill(steps, 'Id', 'last')
+    await press(steps, 'Add a gate')
+    await save(page)
+    assert.match(file(), /id: last[^]*gates/)
+
+    await press(page, 'YAML')
+    await page.getByLabel('YAML').press('Control+End')
+    await page.keyboard.type('# mine')
+    await save(page)
+    fs.appendFileSync(FILE, '\n# theirs')
+    await sees(page, '# theirs')
+    await page.keyboard.press('Control+z')
+    await page.keyboard.press('Control+End')
+    await page.keyboard.type('!')
+    await go(page, 'Roots')
+    fs.rmSync(FILE)
+    await page.goBack()
+    await press(page, 'Save')
+    await confirm(page, 'Overwrite')
+    assert.match(file(), /# theirs!$/)
+  },
+
   async library(page) {
     await go(page, 'Processes')
     for (const [button, action, Name] of [['New', 'Create', 'bug-fix'], ['Copy', 'Copy', 'second'], ['Rename', 'Rename', 'third']]) {

@@ -2,18 +2,14 @@
 
 use serde_json::json;
 
-use crate::support::model::{Model, program};
-use crate::support::{Ran, World, read, write};
+use crate::support::model::{self, Model};
+use crate::support::{World, read, write};
 use crate::write_file;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 fn browse(world: &World, scenario: &str) {
-    let script = world.home.join("page.mjs");
-    write(&script, include_str!("page.mjs"));
-    let modules = program("node").parent().unwrap().with_file_name("node_modules");
-    std::os::unix::fs::symlink(modules, world.home.join("node_modules")).unwrap();
-    Ran::of(world.command(program("node")).arg(script).arg(scenario)).ok();
+    model::browse(world, include_str!("page.mjs"), &[scenario]);
 }
 
 #[test]
@@ -44,6 +40,15 @@ fn a_process_is_mended_edited_in_the_form_and_saved_through_a_conflict() {
             && saved.matches('\n').count() == saved.matches("\r\n").count(),
         "{saved:?}"
     );
+}
+
+#[test]
+fn no_edit_is_lost_or_lands_elsewhere() {
+    let world = World::mounted();
+    let text = "process: {name: a, version: 1.10}\nphases:\n  - id: p\n    links:\n      # About one\n      \
+                - id: one\n      - id: two\n        prompt: &x Go\n      - id: three\n        prompt: *x\n";
+    write(world.folder(".ntd/processes").join("a.yaml"), text);
+    browse(&world, "slips");
 }
 
 #[test]

@@ -66,6 +66,23 @@ fn dsh_in_an_unrelated_workspace_is_told_of_the_tree_and_has_the_command_and_the
 }
 
 #[test]
+fn dsh_worktree_keeps_its_names() {
+    let world = World::mounted();
+    world.cli(["setup"]).ok();
+    let (rival, patch) =
+        (world.folder("dsh-worktree").join("index.mjs"), world.home.join("rival.yml"));
+    write(
+        &rival,
+        "export const inject = ['tools']\nexport const apply = (ctx) => void ctx.provide('worktree', {})",
+    );
+    write(&patch, json!([{"insert": [{"id": "rival", "name": rival}]}]).to_string());
+    assert!(
+        first_request(&world, &["--patch", patch.to_str().unwrap()])
+            .contains("Load the dsh-vfs skill")
+    );
+}
+
+#[test]
 fn a_refused_save_shows_its_diagnostics_in_the_tools_result() {
     let world = World::mounted();
     world.cli(["setup"]).ok();

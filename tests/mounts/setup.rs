@@ -14,6 +14,7 @@ fn it_is_safe_to_repeat_and_undo_leaves_the_users_files_as_they_were() {
         None,
         Some("# Mine\n[]\n"),
         Some("\u{feff}- id: a\r\n  config: {root: !!js dshHomePath('x')} # mine\r\n"),
+        Some("\u{feff}[ ]\r\n"),
         Some("  - id: a\n    disabled: true\n"),
     ];
     for patch in patches {
@@ -69,4 +70,26 @@ fn what_the_user_wrote_is_kept() {
         serde_yaml::from_str::<serde_json::Value>(&read(&patch)).unwrap(),
         serde_json::json!([{"id": "later"}])
     );
+}
+
+#[test]
+fn no_edit_of_the_users_leaves_a_file_that_dsh_refuses() {
+    let world = World::new();
+    let patch = world.home.join(".dsh/cordis.patch.yml");
+    world
+        .sh(&world.home, "dsh-vfs setup; echo '# - id: a' >> .dsh/*.yml; chmod 664 .dsh/*.yml")
+        .ok();
+    assert!(
+        world
+            .sh(&world.home, "dsh-vfs setup --undo; stat -c %a .dsh/*.yml")
+            .ok()
+            .ends_with("664\n")
+    );
+    assert_eq!(read(&patch), "[]\n# - id: a\n");
+
+    let own = "- insert:\n  - id: dsh-vfs\n    name: dsh-vfs-plugin\n";
+    write(&patch, own);
+    world.cli(["setup"]).ok();
+    world.cli(["setup", "--undo"]).refused("a row of yours");
+    assert!(read(&patch) == own && world.home.join(".dsh/node_modules/dsh-vfs-plugin").exists());
 }

@@ -202,6 +202,13 @@ impl World {
         (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
     }
 
+    /// A secret that proves, once, that a call is the user's.
+    pub fn proof(&self) -> &'static str {
+        let digest = hex::encode(<sha2::Sha256 as sha2::Digest>::digest("secret"));
+        write(self.state.join("proofs").join(digest), "");
+        "secret"
+    }
+
     pub fn api(&self, call: &str, body: &Value) -> (u16, Value) {
         let (status, answer) = self.request(call, "", body.to_string().as_bytes());
         (status, serde_json::from_str(&answer).unwrap())

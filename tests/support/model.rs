@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::{World, write};
+use super::{Ran, World, write};
 
 pub struct Model {
     server: Child,
@@ -18,6 +18,15 @@ pub struct Model {
 pub fn program(name: &str) -> PathBuf {
     let driver = std::env::var("DSH_DRIVE").expect("DSH_DRIVE is not set; see tests/dsh/run");
     Path::new(&driver).with_file_name(name)
+}
+
+/// Runs a script that drives Chromium, and returns what it prints.
+#[track_caller]
+pub fn browse(world: &World, script: &str, args: &[&str]) -> String {
+    write(world.home.join("page.mjs"), script);
+    let modules = program("node").parent().unwrap().with_file_name("node_modules");
+    _ = std::os::unix::fs::symlink(modules, world.home.join("node_modules"));
+    Ran::of(world.command(program("node")).arg("page.mjs").args(args)).ok()
 }
 
 impl Model {

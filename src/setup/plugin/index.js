@@ -54,12 +54,17 @@ async function runCommand(worktree, line, cwd) {
   throw new Error(`Usage: /worktree ${USAGE}`)
 }
 
+/** The time of a refusal. Each explains one call. */
+let lastExplained = ''
+
 /** @type {(daemon: Ask, failure: string) => Promise<string | undefined>} */
 async function reasonFor(daemon, failure) {
   /** @type {{ time: string, path: string, reason: string, details: string[], remedy: string }[]} */
   const refusals = await daemon('GET /api/refusals', { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => [])
   const found = refusals.find(({ time, path }) => Date.now() - Date.parse(time) < RECENT_MS && failure.includes(path))
-  return found && [`\ndsh-vfs: ${found.reason}`, ...found.details, found.remedy].join('\n')
+  if (!found || found.time === lastExplained) return undefined
+  lastExplained = found.time
+  return [`\ndsh-vfs: ${found.reason}`, ...found.details, found.remedy].join('\n')
 }
 
 /**
@@ -82,24 +87,18 @@ export async function apply(ctx, { state, prompt = true }) {
   /** @type {Ask} */
   const daemon = (call, options) => ask(state, call, options)
   const worktree = leases(daemon)
-  // dsh-worktree has the same names. While that is installed, it keeps them.
-  const unlessTaken = (/** @type {() => void} */ register) => {
-    try {
-      register()
-    } catch (error) {
-      ctx.logger?.warn(`dsh-vfs: ${error}`)
-    }
-  }
-  unlessTaken(() => ctx.provide('worktree', { acquire: worktree.acquire, release: worktree.release }))
-
-  ctx.inject(['commands'], (/** @type {any} */ { commands }) => {
+  // dsh-worktree has the same names, and DSH does not start if both claim them.
+  const isRival = (/** @type {any} */ entry) => !entry.disabled && /(^|\/)dsh-worktree($|\/)/.test(entry.options.name)
+  if (![...ctx.get('loader').entries()].some(isRival)) {
+    ctx.provide('worktree', { acquire: worktree.acquire, release: worktree.release })
     const handler = (/** @type {any} */ { rawInput, agent }) =>
       runCommand(worktree, rawInput, agent.session.header.cwd).then(
         (text) => ({ kind: 'success', text }),
         (error) => ({ kind: 'error', text: error.message }),
       )
-    unlessTaken(() => commands.register({ name: 'worktree', description: 'Manage git worktrees', input: { hint: USAGE }, handler }))
-  })
+    const command = { name: 'worktree', description: 'Manage git worktrees', input: { hint: USAGE }, handler }
+    ctx.inject(['commands'], (/** @type {any} */ { commands }) => void commands.register(command))
+  }
 
   ctx.on('tools/post-execute', async (/** @type {unknown} */ _call, /** @type {any} */ result, /** @type {() => Promise<any>} */ next) => {
     const decision = await next()

@@ -1,12 +1,14 @@
 /** Changes to a YAML text that keep its comments. */
 
-import { type Document, isAlias, isCollection, isScalar, isSeq, parseDocument } from 'yaml'
+import { type Document, isAlias, isCollection, isNode, isScalar, isSeq, parseDocument, visit } from 'yaml'
 
 export type Path = (string | number)[]
 
 /** `undefined` if the text is not YAML. */
 export function read(text: string): unknown {
   const document = parseDocument(text)
+  // A version such as 1.10 is shown as it was written.
+  visit(document, { Scalar: (_, node) => void (typeof node.value === 'number' && (node.value = node.source)) })
   try {
     return document.errors.length ? undefined : (document.toJS({ maxAliasCount: 1000 }) ?? {})
   } catch {
@@ -39,8 +41,19 @@ function put(document: Document, path: Path, value: unknown): void {
   }
 }
 
+/** Whether other places repeat this one, or something around it. */
+function isShared(document: Document, path: Path): boolean {
+  const anchors = path.map((_, depth) => document.getIn(path.slice(0, depth + 1), true)).map((node) => isNode(node) && node.anchor)
+  let isFound = false
+  visit(document, { Alias: (_, alias) => void (isFound ||= anchors.includes(alias.source)) })
+  return isFound
+}
+
 export function set(text: string, path: Path, value: unknown): string {
-  return edited(text, (document) => put(document, path, value))
+  return edited(text, (document) => {
+    if (isShared(document, path)) throw new Error('alias')
+    put(document, path, value)
+  })
 }
 
 export function append(text: string, list: Path, item: object): string {
@@ -57,6 +70,8 @@ export function move(text: string, list: Path, from: number, to?: number): strin
   return edited(text, (document) => {
     const node = document.getIn(list, true)
     if (!isSeq(node)) throw new Error('alias')
+    // The comment above the first item is parsed as the list's own.
+    if (isNode(node.items[0]) && node.commentBefore) [node.items[0].commentBefore, node.commentBefore] = [node.commentBefore, undefined]
     const [item] = node.items.splice(from, 1)
     if (to !== undefined) node.items.splice(to, 0, item)
   })

@@ -7,10 +7,23 @@ import type { Analysis, Process } from '../types'
 
 const TYPING_PAUSE_MS = 150
 
-/** Unsaved texts outlast a change of view. `base` is the version that one was made from. */
-const drafts = new Map<string, { text: string; base: string }>()
+interface Edited {
+  text: string
+  /** The version that it was made from. */
+  base: Process
+}
+
+/** Unsaved texts outlast a change of view. */
+const drafts = new Map<string, Edited>()
+/** The latest rewrite, which a save waits for. */
+let rewriting: Promise<unknown> = Promise.resolve()
 
 addEventListener('beforeunload', (event) => drafts.size > 0 && event.preventDefault())
+
+/** What an unsaved text was made from, which still shows it once its file is gone. */
+export function baseOfDraft(id: string): Process | undefined {
+  return drafts.get(id)?.base
+}
 
 /** Editors work on plain line feeds. */
 function plain(file: string): string {
@@ -27,9 +40,11 @@ export interface Draft {
   /** It can be a moment behind the text. */
   analysis: Analysis
   change: (text: string) => void
+  /** A change that takes time. It is made again if the text has changed meanwhile. */
+  rewrite: (change: (text: string) => Promise<string>) => Promise<void>
   discard: () => void
   /** The body of a save, as of the moment of the call. */
-  toSave: () => { yaml: string; base: string } | undefined
+  toSave: () => Promise<{ yaml: string; base: string } | undefined>
   noteSaved: (saved: Process) => void
 }
 
@@ -37,10 +52,17 @@ export function useDraft(process: Process): Draft {
   const [, setVersion] = useState(0)
   const [checked, setChecked] = useState<Analysis>()
   const [file, draft] = [process.yaml ?? '', drafts.get(process.id)]
-  const set = (next?: { text: string; base: string }) => {
+  const set = (next?: Edited) => {
     if (next) drafts.set(process.id, next)
     else drafts.delete(process.id)
     setVersion((version) => version + 1)
+  }
+  const current = () => drafts.get(process.id)?.text ?? plain(file)
+  const change = (text: string) => set(text === plain(file) ? undefined : { text, base: baseOfDraft(process.id) ?? process })
+  async function rewrite(work: (text: string) => Promise<string>): Promise<void> {
+    const before = current()
+    const after = await work(before)
+    return current() === before ? change(after) : rewrite(work)
   }
   useEffect(() => {
     if (!draft) return setChecked(undefined)
@@ -53,19 +75,21 @@ export function useDraft(process: Process): Draft {
     }
   }, [draft?.text])
   return {
-    text: draft?.text ?? plain(file),
+    text: current(),
     isDirty: Boolean(draft),
     analysis: (draft && checked) ?? process,
-    change: (text) => set(text === plain(file) ? undefined : { text, base: drafts.get(process.id)?.base ?? process.hash }),
+    change,
+    rewrite: (work) => (rewriting = rewrite(work)),
     discard: () => set(),
-    toSave: () => {
+    toSave: async () => {
+      await rewriting.catch(() => {})
       const now = drafts.get(process.id)
-      return now && { yaml: inTheFormOf(file, now.text), base: now.base }
+      return now && { yaml: inTheFormOf(file, now.text), base: now.base.hash }
     },
     // Whatever was typed during the save stays.
     noteSaved: (saved) => {
       const text = drafts.get(process.id)?.text
-      set(text === undefined || text === plain(saved.yaml ?? '') ? undefined : { text, base: saved.hash })
+      set(text === undefined || text === plain(saved.yaml ?? '') ? undefined : { text, base: saved })
     },
   }
 }

@@ -5,7 +5,7 @@ import { yaml } from '@codemirror/lang-yaml'
 import { HighlightStyle, syntaxHighlighting } from '@codemirror/language'
 import { lintGutter, setDiagnostics } from '@codemirror/lint'
 import { searchKeymap } from '@codemirror/search'
-import { Annotation, EditorState, type Text } from '@codemirror/state'
+import { Annotation, EditorState, type Text, Transaction } from '@codemirror/state'
 import { EditorView, highlightActiveLine, keymap, lineNumbers } from '@codemirror/view'
 import { tags } from '@lezer/highlight'
 import { useLayoutEffect, useRef } from 'preact/hooks'
@@ -52,7 +52,9 @@ export function Editor({ draft, isReadOnly, jump }: { draft: Draft; isReadOnly: 
   useLayoutEffect(() => {
     const { doc } = view.current!.state
     if (doc.toString() === draft.text) return
-    view.current!.dispatch({ changes: { from: 0, to: doc.length, insert: draft.text }, annotations: FROM_OUTSIDE.of(true) })
+    // An undo must not take back what another program wrote.
+    const annotations = [FROM_OUTSIDE.of(true), Transaction.addToHistory.of(false)]
+    view.current!.dispatch({ changes: { from: 0, to: doc.length, insert: draft.text }, annotations })
   }, [draft.text])
   useLayoutEffect(() => {
     const { state } = view.current!

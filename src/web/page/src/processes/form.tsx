@@ -1,6 +1,6 @@
 /** The form. It keeps no state but the YAML text, so the two cannot drift apart. */
 
-import { useId, useMemo, useState } from 'preact/hooks'
+import { useId, useMemo, useRef, useState } from 'preact/hooks'
 import { call } from '../api'
 import { Field, notify } from '../controls'
 import { t } from '../words'
@@ -13,7 +13,8 @@ interface Sheet {
   /** Of the phases and the steps. */
   ids: string[]
   isReadOnly: boolean
-  edit: (change: (text: string) => string) => void
+  /** Returns whether it could. */
+  edit: (change: (text: string) => string) => boolean
   renameStep: (from: string, to: string) => Promise<void>
 }
 
@@ -62,10 +63,16 @@ function Inputs({ sheet, path, keys }: { sheet: Sheet; path: Path; keys: Key[] }
   return <div class="fields">{keys.map((spec) => <Input sheet={sheet} path={[...path, spec.key]} spec={spec} />)}</div>
 }
 
-function Item({ sheet, list, path, index, count }: { sheet: Sheet; list: List; path: Path; index: number; count: number }) {
+interface Place {
+  index: number
+  count: number
+  onMove: (to?: number) => void
+}
+
+function Item({ sheet, list, path, index, count, onMove }: { sheet: Sheet; list: List; path: Path } & Place) {
   const [isOpen, setOpen] = useState(count === 1 || !list.lists)
   const own = [...path, index]
-  const moveTo = (to?: number) => () => sheet.edit((text) => move(text, path, index, to))
+  const moveTo = (to?: number) => () => onMove(to)
   return (
     <details open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>{String(at(sheet.data, [...own, 'name']) || at(sheet.data, [...own, 'id']) || index + 1)}</summary>
@@ -87,6 +94,13 @@ function Item({ sheet, list, path, index, count }: { sheet: Sheet; list: List; p
 function Items({ sheet, list, around }: { sheet: Sheet; list: List; around: Path }) {
   const path = [...around, list.key]
   const value = at(sheet.data, path)
+  // These move with the items, so that what is open or has the focus stays the same item.
+  const keys = useRef<symbol[]>([]).current
+  function moveItem(from: number, to?: number) {
+    if (!sheet.edit((text) => move(text, path, from, to))) return
+    const moved = keys.splice(from, 1)
+    if (to !== undefined) keys.splice(to, 0, ...moved)
+  }
   // An old file names its one template with a bare string.
   if (typeof value === 'string') return <Inputs sheet={sheet} path={around} keys={[{ key: list.key, label: list.label }]} />
   function add() {
@@ -101,7 +115,9 @@ function Items({ sheet, list, around }: { sheet: Sheet; list: List; around: Path
         <h3>{t(list.label)} <small>{itemsOf(value).length}</small></h3>
         <button hidden={sheet.isReadOnly} onClick={add}>{t(list.add)}</button>
       </div>
-      {itemsOf(value).map((_, index, all) => <Item sheet={sheet} list={list} path={path} index={index} count={all.length} />)}
+      {itemsOf(value).map((_, index, all) => (
+        <Item key={(keys[index] ??= Symbol())} sheet={sheet} list={list} path={path} index={index} count={all.length} onMove={(to) => moveItem(index, to)} />
+      ))}
     </section>
   )
 }
@@ -117,11 +133,13 @@ export function Form({ draft, isReadOnly }: { draft: Draft; isReadOnly: boolean 
     edit: (change) => {
       try {
         draft.change(change(draft.text))
+        return true
       } catch {
         notify(new Error(t('This part is shared through an alias. Change it in the YAML.')))
+        return false
       }
     },
-    renameStep: async (from, to) => draft.change(await call<string>('POST', 'rename-step', { yaml: draft.text, from, to })),
+    renameStep: (from, to) => draft.rewrite((yaml) => call('POST', 'rename-step', { yaml, from, to })),
   }
   return (
     <div class="form">

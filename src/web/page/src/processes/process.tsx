@@ -7,7 +7,7 @@ import { askToStart } from '../runs/start'
 import type { Diagnostic, Process } from '../types'
 import { explain, t } from '../words'
 import { askToCopy, askToDelete, askToRename, exportOne } from './actions'
-import { type Draft, useDraft } from './draft'
+import { type Draft, baseOfDraft, useDraft } from './draft'
 import { Editor, type Jump } from './editor'
 import { Form } from './form'
 import { Overview, Structure } from './outline'
@@ -15,7 +15,10 @@ import { Overview, Structure } from './outline'
 const TABS = ['Overview', 'Structure', 'Form', 'YAML'] as const
 
 async function save(id: string, draft: Draft, live: Live<Process>, overwrite = false): Promise<void> {
-  const body = draft.toSave()
+  // A step's new id takes effect when its field is left.
+  const field = document.activeElement
+  if (field instanceof HTMLInputElement) field.dispatchEvent(new FocusEvent('blur'))
+  const body = await draft.toSave()
   if (!body) return
   try {
     const saved = await call<Process>('PUT', route`processes/${id}`, { ...body, overwrite })
@@ -23,7 +26,7 @@ async function save(id: string, draft: Draft, live: Live<Process>, overwrite = f
     draft.noteSaved(saved)
     notify(t('Saved'))
   } catch (error) {
-    if (!(error instanceof Refusal && error.code === 'conflict')) throw error
+    if (!(error instanceof Refusal && ['conflict', 'not_found'].includes(error.code))) throw error
     const actions = [
       { label: t('Reload'), run: () => live.refresh().then(draft.discard) },
       { label: t('Overwrite'), isDangerous: true, run: () => save(id, draft, live, true) },
@@ -70,8 +73,8 @@ function Views({ process, live, library }: { process: Process; live: Live<Proces
     addEventListener('keydown', onKey)
     return () => removeEventListener('keydown', onKey)
   })
-  const jumpTo = (to: Jump) => {
-    setTab('YAML')
+  const show = (name: typeof tab, to?: Jump) => {
+    setTab(name)
     setJump(to)
   }
   const needsSaved = { disabled: isDirty || !process.valid }
@@ -86,7 +89,7 @@ function Views({ process, live, library }: { process: Process; live: Live<Proces
         {isMine && <button onClick={attempt(() => askToDelete(process, draft.discard), library)}>{t('Delete')}</button>}
       </div>
       <div class="bar tabs">
-        <div>{TABS.map((name) => <button class="tab" aria-pressed={name === tab} onClick={() => setTab(name)}>{t(name)}</button>)}</div>
+        <div>{TABS.map((name) => <button class="tab" aria-pressed={name === tab} onClick={() => show(name)}>{t(name)}</button>)}</div>
         {isDirty && <span class="muted">{t('Unsaved')}</span>}
         {isDirty && <button onClick={draft.discard}>{t('Revert')}</button>}
         {isReadOnly
@@ -99,12 +102,13 @@ function Views({ process, live, library }: { process: Process; live: Live<Proces
         {tab === 'Form' && <Form draft={draft} isReadOnly={isReadOnly} />}
         {tab === 'YAML' && <Editor draft={draft} isReadOnly={isReadOnly} jump={jump} />}
       </div>
-      <Diagnostics draft={draft} onJump={jumpTo} />
+      <Diagnostics draft={draft} onJump={(to) => show('YAML', to)} />
     </>
   )
 }
 
 export function OpenProcess({ id, library }: { id: string; library: Live<unknown> }) {
-  const live = useLive<Process>(route`processes/${id}`, 2000)
+  const found = useLive<Process>(route`processes/${id}`, 2000)
+  const live = { ...found, value: found.value ?? (found.error && baseOfDraft(id)) }
   return <section class="open"><Loaded live={live}>{(process) => <Views process={process} live={live} library={library} />}</Loaded></section>
 }
