@@ -8,6 +8,9 @@ use dsh_vfs_mount::{Boundary, View};
 use crate::roots::{self, Roots};
 use crate::worktrees::{self, Leases};
 
+/// It has a folder named after each checkout.
+pub const CONFLICTS_FOLDER: &str = "conflicts";
+
 #[derive(Clone)]
 pub struct Checkout {
     pub name: String,
@@ -56,12 +59,7 @@ impl Checkouts {
             let by_name = || {
                 Some((
                     self.named(
-                        inside
-                            .strip_prefix(crate::conflicts::FOLDER)
-                            .ok()?
-                            .iter()
-                            .next()?
-                            .to_str()?,
+                        inside.strip_prefix(CONFLICTS_FOLDER).ok()?.iter().next()?.to_str()?,
                     )?,
                     PathBuf::new(),
                 ))

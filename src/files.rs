@@ -44,9 +44,10 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 /// Replaces a file in one step, keeping its mode.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     let old = path.symlink_metadata().ok().filter(Metadata::is_file);
-    let mode = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
-    let staged =
-        tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(path))?;
+    let mut builder = tempfile::Builder::new();
+    let staged = builder.permissions(Permissions::from_mode(0o666));
+    let staged = staged.tempfile_in(path.parent().unwrap_or(path))?;
+    old.map_or(Ok(()), |old| staged.as_file().set_permissions(old.permissions()))?;
     io::Write::write_all(&mut staged.as_file(), content.as_ref())?;
     staged.persist(path).map(drop).map_err(|failed| failed.error)
 }
@@ -80,13 +81,15 @@ fn mtime(metadata: &Metadata) -> i64 {
 pub fn next_tick(folder: &Path) -> io::Result<i64> {
     let clock = tempfile::tempfile_in(folder)?;
     let start = ctime(&clock.metadata()?);
-    loop {
+    // FAT counts in steps of two seconds.
+    for _ in 0..25_000 {
         clock.set_permissions(Permissions::from_mode(0o600))?;
         match ctime(&clock.metadata()?) {
             now if now != start => return Ok(now),
             _ => std::thread::sleep(Duration::from_micros(200)),
         }
     }
+    Err(io::Error::other("this filesystem does not keep the time of a change"))
 }
 
 /// Visits everything below `top` on several threads, with its path from there. `visit` says
@@ -188,9 +191,8 @@ pub fn delete(path: &Path) -> io::Result<()> {
             // By descriptor, since a change of mode is not confined.
             let unlock = |folder: &Path| {
                 let folder = open_real(folder, OFlags::PATH | OFlags::DIRECTORY)?;
-                let by_descriptor =
-                    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&folder));
-                fs::set_permissions(by_descriptor, Permissions::from_mode(0o700)).map(|()| true)
+                fs::set_permissions(dsh_vfs_mount::path_of(&folder), Permissions::from_mode(0o700))
+                    .map(|()| true)
             };
             unlock(path)?;
             walk(

@@ -1,25 +1,13 @@
 //! The names in a root or a lease that are ours to answer, in place of the disk.
 
-use std::ffi::OsStr;
 use std::path::Path;
 
-use dsh_vfs_mount::{Boundary, Document, Entry, Errno, Error, Graft, Result, View};
+use dsh_vfs_mount::{Boundary, Document, Entry, Errno, Error, Result, View};
 
 use crate::git::pointer;
 
 /// In a lease, an unlisted name for the repository's common git folder.
 pub const GIT_ALIAS: &str = ".dsh-git";
-
-pub fn graft_of(name: &OsStr) -> Option<Graft> {
-    if crate::urls::is_url_name(name) {
-        return Some(Graft::WhereMissing);
-    }
-    match name.to_str()? {
-        ".git" => Some(Graft::OverFile),
-        GIT_ALIAS => Some(Graft::WhereMissing),
-        _ => None,
-    }
-}
 
 /// A `.git` file whose relative path leaves the checkout would lead astray in the tree, so it is
 /// shown with the real path.

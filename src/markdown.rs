@@ -56,6 +56,14 @@ fn longest_backtick_run(text: &str) -> usize {
     text.split(|character| character != '`').map(str::len).max().unwrap_or(0)
 }
 
+/// A generated file that is as old as what it describes.
+pub fn document(text: impl AsRef<[u8]>, modified: jiff::Timestamp) -> dsh_vfs_mount::Document {
+    dsh_vfs_mount::Document {
+        content: text.as_ref().into(),
+        modified: modified.try_into().unwrap_or(std::time::UNIX_EPOCH),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

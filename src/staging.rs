@@ -21,3 +21,8 @@ pub fn is_editors_own(name: &str) -> bool {
         || name.starts_with('#') && name.ends_with('#')
         || name == VIMS_PROBE
 }
+
+/// The folder in which DSH stages each write.
+pub fn is_dshs_folder(name: &str) -> bool {
+    name.starts_with('.') && name.ends_with(".tmpdir")
+}

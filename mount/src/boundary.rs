@@ -15,7 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use rustix::fs::{Dir, OFlags};
 use rustix::io::Errno;
 
-use crate::mirror::open_real;
+use crate::opening::open_real;
 use crate::{Error, Result, links};
 
 /// A folder that has not answered by then counts as missing until it does.

@@ -71,11 +71,16 @@ fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()))
 }
 
+/// A field of a process's `status` file, such as `Umask:`.
+pub fn process_status(process: u32, name: &str) -> Option<String> {
+    field(&status_of(process), name).map(str::to_owned)
+}
+
 /// A program may use a file on another thread than the one that opened it.
 pub(crate) fn process_of(thread: u32) -> u32 {
-    field(&status_of(thread), "Tgid:").and_then(|id| id.parse().ok()).unwrap_or(thread)
+    process_status(thread, "Tgid:").and_then(|id| id.parse().ok()).unwrap_or(thread)
 }
 
 pub(crate) fn program_of(thread: u32) -> Option<String> {
-    field(&status_of(thread), "Name:").map(str::to_owned)
+    process_status(thread, "Name:")
 }

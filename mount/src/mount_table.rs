@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 pub(crate) const PATH: &str = "/proc/self/mountinfo";
+/// Our name in the mount table.
+pub(crate) const SOURCE: &str = "dsh-vfs";
 
 /// Filesystems where inotify reports every change, under the name that was looked up.
 /// Network, FUSE and case-folding ones are absent on purpose.
@@ -28,6 +30,10 @@ pub(crate) struct MountRow {
 }
 
 impl MountRow {
+    pub fn is_ours(&self) -> bool {
+        self.source == SOURCE && self.filesystem.starts_with("fuse")
+    }
+
     pub fn is_watchable(&self) -> bool {
         WATCHABLE.contains(&self.filesystem.as_str())
     }

@@ -16,12 +16,9 @@ use tokio::sync::Notify;
 use crate::fuse::{Adapter, Crew, Server};
 use crate::kernel::Kernel;
 use crate::mirror::{Mirror, Watching};
-use crate::mount_table::{self, MountRow};
+use crate::mount_table::{self, MountRow, SOURCE};
 use crate::tree::Tree;
 use crate::{Boundary, Changes, Graft, Provider, Refusal};
-
-/// Our name in the mount table.
-const SOURCE: &str = "dsh-vfs";
 
 /// What to mount.
 pub struct MountConfig {
@@ -128,10 +125,6 @@ impl Drop for Mount {
     }
 }
 
-pub(crate) fn is_ours(row: &MountRow) -> bool {
-    row.source == SOURCE && row.filesystem.starts_with("fuse")
-}
-
 fn visible_row(mountpoint: &Path) -> io::Result<Option<MountRow>> {
     Ok(mount_table::load()?.into_iter().rfind(|row| row.point == mountpoint))
 }
@@ -153,7 +146,7 @@ pub enum Occupant {
 pub fn occupant(mountpoint: &Path) -> io::Result<Occupant> {
     Ok(match visible_row(mountpoint)? {
         None => Occupant::None,
-        Some(row) if !is_ours(&row) => Occupant::Foreign,
+        Some(row) if !row.is_ours() => Occupant::Foreign,
         // Unlike `stat`, this is never answered from a cache.
         Some(_) => match rustix::fs::statvfs(mountpoint) {
             Err(Errno::NOTCONN | Errno::CONNABORTED) => Occupant::Dead,
@@ -164,7 +157,14 @@ pub fn occupant(mountpoint: &Path) -> io::Result<Occupant> {
 
 /// Removes the dsh-vfs mount on a resolved path, whose daemon is known to be dead.
 pub fn clear_dead_mount(mountpoint: &Path) -> io::Result<()> {
-    let Some(row) = visible_row(mountpoint)?.filter(is_ours) else { return Ok(()) };
+    let Some(row) = visible_row(mountpoint)?.filter(MountRow::is_ours) else { return Ok(()) };
+    // Another process may have been quicker.
+    detach(&row)
+        .or_else(|error| if mount_table::load()?.contains(&row) { Err(error) } else { Ok(()) })
+}
+
+fn detach(row: &MountRow) -> io::Result<()> {
+    let mountpoint = &row.point;
     // A killed daemon can be stuck in an invalidation, behind a request that it will never
     // answer. Aborting the connection ends both.
     _ = fs::write(format!("/sys/fs/fuse/connections/{}/abort", row.device.1), "1");

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 
@@ -18,7 +17,7 @@ fn with_address<T>(
     work: impl FnOnce(String) -> io::Result<T>,
 ) -> io::Result<T> {
     let folder = File::open(state.path())?;
-    work(format!("/proc/self/fd/{}/{NAME}", folder.as_raw_fd()))
+    work(format!("{}/{NAME}", dsh_vfs_mount::path_of(&folder)))
 }
 
 pub(super) fn connect(state: &StateFolder) -> io::Result<UnixStream> {

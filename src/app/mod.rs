@@ -1,11 +1,15 @@
 //! The features of one daemon, and where each appears in the tree.
 
+mod tree;
+
 use std::path::Path;
 use std::sync::Arc;
 
 use dsh_vfs_mount::{Boundary, Changes, Routes};
 use tokio::sync::Notify;
 
+use self::tree::Tree;
+pub use self::tree::graft_of;
 use crate::agents::{self, Agents};
 use crate::checkouts::Checkouts;
 use crate::conflicts::{self, Conflicts};
@@ -17,7 +21,6 @@ use crate::processes::{self, Catalog, Processes};
 use crate::roots::{self, Roots};
 use crate::runs::{self, Runs};
 use crate::state::{Config, Homes, StateFolder};
-use crate::urls::Urls;
 use crate::web::Web;
 use crate::worktrees::{self, Leases};
 
@@ -33,7 +36,7 @@ pub struct App {
     pub processes: Arc<Processes>,
     pub runs: Arc<Runs>,
     pub web: Web,
-    pub tree: Arc<Urls>,
+    pub tree: Arc<Tree>,
     /// Asks the daemon to unmount and end.
     pub stop: Notify,
 }
@@ -87,7 +90,7 @@ impl App {
         let refusals = Arc::new(Refusals::default());
 
         let (listed, refused) = (roots.clone(), refusals.clone());
-        let tree = Routes::default()
+        let routes = Routes::default()
             .with("AGENTS.md", live_file(move || guide::instructions(&listed.list())))
             .with("errors.md", live_file(move || refused.render()))
             .with(".ignore", live_file(|| guide::IGNORE.to_owned()))
@@ -99,8 +102,8 @@ impl App {
             .with(agents::FOLDER, agents.clone())
             .with(processes::FOLDER, Arc::new(processes::Folder::new(processes.clone())))
             .with(runs::FOLDER, Arc::new(runs::Folder::new(runs.clone())));
-        let tree = Arc::new(Urls {
-            tree,
+        let tree = Arc::new(Tree {
+            routes,
             checkouts,
             schemes: vec![
                 ("conflict", conflicts.clone()),

@@ -20,10 +20,8 @@ pub(super) struct Supervisor(SignalsInfo<WithRawSiginfo>);
 impl Supervisor {
     pub fn new() -> Result<Self> {
         // A signal that `nohup` or a shell has us ignore must stay ignored for the command too.
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let ignored = status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+        let ignored = dsh_vfs_mount::process_status(std::process::id(), "SigIgn:")
+            .and_then(|mask| u64::from_str_radix(&mask, 16).ok());
         let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2].into_iter();
         let passed_on = passed_on.filter(|signal| ignored.unwrap_or(0) & 1 << (signal - 1) == 0);
         SignalsInfo::new(passed_on.chain([SIGCHLD])).map(Self).context("catch signals")

@@ -140,7 +140,7 @@ fn mount(state: &StateFolder) -> Result<String> {
         None => Ok("no dead mount is left".into()),
         Some(point) => Err(problem(
             format!("the daemon behind {} is gone", point.display()),
-            "Run `dsh-vfs mount`.",
+            "Run `dsh-vfs mount`, which says why if it cannot start.",
         )),
     }
 }

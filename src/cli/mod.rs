@@ -78,7 +78,7 @@ enum Command {
     Serve { mountpoint: PathBuf },
     /// Waits to take over from a daemon that dies
     #[command(hide = true)]
-    Inherit { daemon: u32, mountpoint: PathBuf },
+    Inherit { daemon: u32, early_deaths: u32, mountpoint: PathBuf },
     /// What the daemon starts DSH through
     #[command(hide = true)]
     Attend { daemon: i32, folder: PathBuf, command: Vec<OsString> },
@@ -115,7 +115,9 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Arguments::command(), "dsh-vfs", &mut script);
             output::print(&script)
         }
-        Command::Inherit { daemon, mountpoint } => daemon::inherit(state, daemon, &mountpoint),
+        Command::Inherit { daemon, early_deaths, mountpoint } => {
+            daemon::inherit(state, daemon, early_deaths, &mountpoint)
+        }
         Command::Serve { mountpoint } => daemon::serve_in_background(state, &mountpoint),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -47,7 +47,7 @@ pub(super) fn mount(arguments: Mount, state: &StateFolder, output: Output) -> Re
         }
         return finish();
     }
-    let Some(daemon) = Daemon::start(state.clone(), &mountpoint, false)? else {
+    let Some(daemon) = Daemon::start(state.clone(), &mountpoint, None)? else {
         return Err(already_mounted(&client.status()?));
     };
     match finish() {

@@ -145,7 +145,7 @@ fn load_attributes(repository: &Repository, unmerged: &mut [Unmerged]) -> Result
             .to_str_lossy()
             .parse()
             .ok()
-            .filter(|size| *size > 0)
+            .filter(|size| (1..=MAX_TEXT_BYTES as usize).contains(size))
             .unwrap_or(DEFAULT_MARKER_SIZE);
         entry.merges_as_binary = matches!(answer[5], b"unset" | b"binary");
         entry.has_driver = !matches!(answer[5], b"unspecified" | b"set" | b"text");

@@ -9,6 +9,8 @@ pub const BOM: &[u8] = b"\xef\xbb\xbf";
 const MAX_CANDIDATES: usize = 24;
 /// The most bytes of the stages that are searched for one file's unclear blocks.
 pub const SEARCH_BUDGET: usize = 1 << 30;
+/// What a search counts for, however short it is.
+const SEARCH_BYTES: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Marker {
@@ -134,8 +136,9 @@ struct Stages {
 
 impl Stages {
     fn has(&self, side: usize, lines: &[&[u8]]) -> bool {
-        self.budget.set(self.budget.get().saturating_sub(self.sides[side].len()));
         let lines: Vec<_> = lines.iter().map(|part| without_bom(part)).collect();
+        let cost = self.sides[side].len() + lines.iter().map(|part| part.len()).sum::<usize>();
+        self.budget.set(self.budget.get().saturating_sub(cost + SEARCH_BYTES));
         self.budget.get() > 0 && self.sides[side].contains_str(comparable(&lines.concat()))
     }
 
@@ -213,6 +216,9 @@ pub fn parse(text: &[u8], size: usize, stages: Option<[&[u8]; 2]>) -> Parsed {
             0 if !was_ambiguous && stages.is_content(&text[opener.bytes.clone()]) => {}
             _ => parsed.is_unclear = true,
         }
+        if stages.budget.get() == 0 {
+            return Parsed { is_unclear: true, ..parsed };
+        }
     }
     let is_stray = |closer: &Found| {
         let next = parsed.blocks.partition_point(|block| block.whole.end < closer.bytes.end);
@@ -240,4 +246,66 @@ pub fn size_in_use(text: &[u8], sides: [&[u8]; 2]) -> Option<usize> {
 pub fn has_original_context(text: &[u8], block: &Block, sides: [&[u8]; 2]) -> bool {
     let stages = Stages { sides: sides.map(comparable), budget: SEARCH_BUDGET.into() };
     stages.fitting_sides(text, block, true).any(|fits| fits)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::{Block, parse, size_in_use};
+
+    const LINES: &str = "((<{7}|\\|{7}|={7}|>{7})( x)?\n|([a-d]\n){1,4}){0,8}";
+
+    fn merge(sides: &[String; 3], flags: &[&str]) -> Vec<u8> {
+        let (folder, names) = (tempfile::tempdir().unwrap(), ["ours", "base", "theirs"]);
+        for (name, side) in names.iter().zip(sides) {
+            std::fs::write(folder.path().join(name), side).unwrap();
+        }
+        let mut git = Command::new("git");
+        git.current_dir(&folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        git.args(["merge-file", "--stdout"]).args(flags).args(names).output().unwrap().stdout
+    }
+
+    fn keeping_ours(text: &[u8], blocks: &[Block]) -> Vec<u8> {
+        let mut text = text.to_vec();
+        for block in blocks.iter().rev() {
+            text.drain(block.ours.end..block.whole.end);
+            text.drain(block.whole.start..block.ours.start);
+        }
+        text
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn blocks_in_any_text_are_in_order(
+            [text, ours, theirs] in prop::array::uniform3("\u{feff}?((<{7}|\\|{7}|={7}|>{7})\r?\n|[<=>a \r\n\u{feff}]){0,40}"),
+        ) {
+            let sides = [ours.as_bytes(), theirs.as_bytes()];
+            let size = size_in_use(text.as_bytes(), sides).unwrap_or(7);
+            let blocks = parse(text.as_bytes(), size, Some(sides)).blocks;
+            let ends = blocks.into_iter().flat_map(|Block { whole, ours, base, theirs, .. }| {
+                let base = base.unwrap_or(ours.end..ours.end);
+                [whole.start, ours.start, ours.end, base.start, base.end, theirs.start, theirs.end, whole.end]
+            });
+            prop_assert!(ends.chain([text.len()]).is_sorted());
+        }
+
+        #[test]
+        fn what_git_merged_is_read_as_git_meant_it_or_called_unclear(
+            sides in prop::array::uniform3(LINES),
+            style in prop::sample::select(&["--no-diff3", "--diff3", "--zdiff3"][..]),
+        ) {
+            let text = merge(&sides, &[style]);
+            let parsed = parse(&text, 7, Some([sides[0].as_bytes(), sides[2].as_bytes()]));
+            if !parsed.is_unclear {
+                let ours = keeping_ours(&text, &parsed.blocks);
+                prop_assert_eq!(String::from_utf8(ours), String::from_utf8(merge(&sides, &[style, "--ours"])));
+            }
+        }
+    }
 }

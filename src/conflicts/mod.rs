@@ -10,6 +10,7 @@ mod numbers;
 mod render;
 mod resolution;
 mod splice;
+mod staged;
 mod tree;
 mod urls;
 
@@ -28,7 +29,7 @@ use crate::git::{Repository, Trust};
 use crate::state::{StateFolder, Store, create_private_folder};
 
 /// The folder in the tree that holds the conflicts.
-pub const FOLDER: &str = "conflicts";
+pub const FOLDER: &str = crate::checkouts::CONFLICTS_FOLDER;
 
 pub struct Conflicts {
     folder: PathBuf,

@@ -1,14 +1,19 @@
 //! What an agent writes to resolve conflicts, and the bytes that it stands for.
 
-use std::collections::BTreeMap;
+use std::cell::{Cell, LazyCell};
+use std::collections::{BTreeMap, HashSet};
 
 use bstr::ByteSlice;
 
 use super::file::{ConflictedFile, Side};
-use super::markers::{self, BOM, Marker, marker, without_bom, without_ending};
+use super::markers::{BOM, Marker, marker, without_bom, without_ending};
 use crate::error::{Code, Error, Result};
 
 const TOKENS: [&str; 5] = ["@ours", "@theirs", "@base", "@both", "@delete"];
+/// For one write. Tokens can be repeated, and `all` repeats its content for each conflict.
+pub const MAX_EXPANDED_BYTES: usize = 256 << 20;
+/// What a line counts for at least, so that many short ones are bounded in time too.
+const LINE_BYTES: usize = 32;
 
 fn invalid(message: impl Into<String>, hint: &str) -> Error {
     Code::Invalid.because(message).hint(hint)
@@ -106,8 +111,13 @@ pub fn whole_choice(content: &[u8]) -> Result<Option<Side>> {
     }
 }
 
-/// The bytes that take a block's place.
-pub fn expand(file: &ConflictedFile, index: usize, content: &[u8]) -> Result<Vec<u8>> {
+/// The bytes that take a block's place. They are taken out of `room`.
+pub fn expand(
+    file: &ConflictedFile,
+    index: usize,
+    content: &[u8],
+    room: &Cell<usize>,
+) -> Result<Vec<u8>> {
     let block = &file.blocks[index];
     let ending: &[u8] =
         if file.text[..block.ours.start].ends_with(b"\r\n") { b"\r\n" } else { b"\n" };
@@ -123,12 +133,22 @@ pub fn expand(file: &ConflictedFile, index: usize, content: &[u8]) -> Result<Vec
     let is_first = block.whole.start == 0;
     let (mut bytes, mut has_bom) = (Vec::new(), false);
     let mut add = |piece: &[u8], brings_bom: bool| {
+        let too_large = || {
+            let message = format!("the resolutions come to over {} MiB", MAX_EXPANDED_BYTES >> 20);
+            invalid(message, "Resolve fewer conflicts at once, or edit the file itself.")
+        };
+        room.set(room.get().checked_sub(piece.len().max(LINE_BYTES)).ok_or_else(too_large)?);
         if !(bytes.is_empty() || bytes.ends_with(b"\n") || piece.is_empty()) {
             bytes.extend_from_slice(ending);
         }
         has_bom |= is_first && (brings_bom || piece.starts_with(BOM));
         bytes.extend_from_slice(if is_first { without_bom(piece) } else { piece });
+        Ok(())
     };
+    let held = LazyCell::new(|| {
+        let lines = [&ours, &theirs].map(|side| without_bom(side).lines_with_terminator());
+        lines.into_iter().flatten().map(without_ending).collect::<HashSet<_>>()
+    });
     // A marker that a side already holds is not added by keeping it.
     let check = |lines: &[u8], sizes: &[usize]| {
         let is_marker = |line: &&[u8]| {
@@ -136,8 +156,7 @@ pub fn expand(file: &ConflictedFile, index: usize, content: &[u8]) -> Result<Vec
                 .iter()
                 .any(|size| marker(line, *size).is_some_and(|kind| kind != Marker::Separator))
         };
-        let is_new =
-            |line: &&[u8]| !markers::occurs_in(&ours, line) && !markers::occurs_in(&theirs, line);
+        let is_new = |line: &&[u8]| !held.contains(without_ending(line));
         match lines.lines_with_terminator().filter(is_marker).find(is_new) {
             Some(line) => Err(invalid(
                 format!(
@@ -183,21 +202,21 @@ pub fn expand(file: &ConflictedFile, index: usize, content: &[u8]) -> Result<Vec
         // An indented token is literal, but spaces after one cannot be seen.
         let is_token = TOKENS.iter().any(|token| token.as_bytes() == line.trim_ascii_end());
         match if is_token { line.trim_ascii_end() } else { line } {
-            b"@ours" => keep(&ours).map(|()| add(&ours, false))?,
-            b"@theirs" => keep(&theirs).map(|()| add(&theirs, false))?,
+            b"@ours" => keep(&ours).and_then(|()| add(&ours, false))?,
+            b"@theirs" => keep(&theirs).and_then(|()| add(&theirs, false))?,
             b"@both" => [&ours, &theirs]
                 .iter()
-                .try_for_each(|side| keep(side).map(|()| add(side, false)))?,
-            b"@delete" if content == b"@delete" => add(b"", ours.starts_with(BOM)),
+                .try_for_each(|side| keep(side).and_then(|()| add(side, false)))?,
+            b"@delete" if content == b"@delete" => add(b"", ours.starts_with(BOM))?,
             b"@base" => {
                 let base = side(Side::Base)?;
                 // After a criss-cross merge, the base holds a conflict of its own.
                 check(&base, &[file.marker_size, file.marker_size + 2])?;
-                add(&base, false);
+                add(&base, false)?;
             }
             literal => {
                 check(literal, &[file.marker_size])?;
-                add(&[literal, ending].concat(), ours.starts_with(BOM));
+                add(&[literal, ending].concat(), ours.starts_with(BOM))?;
             }
         }
     }

@@ -1,20 +1,17 @@
 //! Writes resolutions into working files. All of a write is checked before any file changes.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-
-use dsh_vfs_mount::open_real;
-use rustix::fs::OFlags;
 
 use super::Conflicts;
 use super::board::{Board, Listed};
 use super::file::{ConflictedFile, Side};
 use super::numbers::{self, PathNumbers};
-use super::resolution::{check_content, directives, expand, whole_choice};
+use super::resolution::{MAX_EXPANDED_BYTES, check_content, directives, expand, whole_choice};
+use super::staged::{Outcome, Staged};
 use crate::checkouts::Checkout;
 use crate::error::{Code, Context, Error, Result};
 use crate::files::{Stamp, stamp};
@@ -31,12 +28,6 @@ pub struct Commit {
     pub resolved: BTreeSet<u64>,
     /// Each file and its numbers before, and its stamp after.
     files: BTreeMap<PathBuf, (Listed, PathNumbers, Stamp)>,
-}
-
-enum Outcome {
-    File(Vec<u8>, Permissions),
-    Link(PathBuf),
-    Deleted,
 }
 
 pub fn stale(number: u64) -> Error {
@@ -114,9 +105,10 @@ impl Conflicts {
             earlier.contains_key(path)
                 || listed.numbers.iter().any(|number| chosen.contains_key(number))
         });
+        let room = Cell::new(MAX_EXPANDED_BYTES);
         let outcomes = files
             .values()
-            .map(|listed| self.plan(checkout, &board, listed, &chosen))
+            .map(|listed| self.plan(checkout, &board, listed, &chosen, &room))
             .collect::<Result<Vec<_>>>()?;
 
         let mut commit =
@@ -170,6 +162,7 @@ impl Conflicts {
         board: &Board,
         listed: &Listed,
         chosen: &BTreeMap<u64, &[u8]>,
+        room: &Cell<usize>,
     ) -> Result<Outcome> {
         let file = &listed.file;
         self.check_writable(checkout, &file.real)?;
@@ -193,7 +186,7 @@ impl Conflicts {
         for (index, number, content) in choices {
             let whole = &file.blocks[index].whole;
             text.extend_from_slice(&file.text[end..whole.start]);
-            text.extend(expand(file, index, content).map_err(|error| about(number, error))?);
+            text.extend(expand(file, index, content, room).map_err(|error| about(number, error))?);
             end = whole.end;
         }
         text.extend_from_slice(&file.text[end..]);
@@ -261,75 +254,4 @@ fn changed_meanwhile(path: &Path) -> Error {
     Code::Conflict
         .because(format!("{} changed meanwhile, so the block is stale", path.display()))
         .hint("Read it again, and repeat the write.")
-}
-
-/// Like `create_dir_all`, but it follows no link.
-fn create_folders(folder: &Path) -> io::Result<()> {
-    let Some((above, name)) =
-        folder.parent().zip(folder.file_name()).filter(|_| !crate::files::exists(folder))
-    else {
-        return Ok(());
-    };
-    create_folders(above)?;
-    Ok(rustix::fs::mkdirat(
-        open_real(above, OFlags::PATH | OFlags::DIRECTORY)?,
-        name,
-        0o777.into(),
-    )?)
-}
-
-/// A file's next content, on disk beside it. Its folder is reached without following a link.
-struct Staged {
-    next: Option<tempfile::TempPath>,
-    target: PathBuf,
-    _folder: Option<std::os::fd::OwnedFd>,
-}
-
-impl Staged {
-    fn new(real: &Path, outcome: Outcome) -> Result<Self> {
-        let stage = || -> io::Result<Self> {
-            if !matches!(outcome, Outcome::Deleted) {
-                create_folders(real.parent().unwrap_or(real))?;
-            }
-            let folder =
-                match open_real(real.parent().unwrap_or(real), OFlags::PATH | OFlags::DIRECTORY) {
-                    Err(rustix::io::Errno::NOENT) if matches!(outcome, Outcome::Deleted) => {
-                        return Ok(Self { next: None, target: PathBuf::new(), _folder: None });
-                    }
-                    folder => folder?,
-                };
-            let (place, mut builder) = (
-                PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd())),
-                tempfile::Builder::new(),
-            );
-            builder.prefix(".dsh-vfs-");
-            let next = match outcome {
-                Outcome::Deleted => None,
-                Outcome::Link(target) => {
-                    Some(builder.make_in(&place, |path| symlink(&target, path))?.into_temp_path())
-                }
-                Outcome::File(text, mode) => {
-                    let mut file = builder.tempfile_in(&place)?;
-                    file.write_all(&text)?;
-                    file.as_file().set_permissions(mode)?;
-                    file.as_file().sync_data()?;
-                    Some(file.into_temp_path())
-                }
-            };
-            Ok(Self {
-                next,
-                target: place.join(real.file_name().unwrap_or_default()),
-                _folder: Some(folder),
-            })
-        };
-        stage().context(format_args!("write beside {}", real.display()))
-    }
-
-    fn publish(self) -> io::Result<()> {
-        match self.next {
-            Some(next) => Ok(next.persist(&self.target)?),
-            None if crate::files::exists(&self.target) => fs::remove_file(&self.target),
-            None => Ok(()),
-        }
-    }
 }

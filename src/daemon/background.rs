@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::{Daemon, open_log};
+use super::{Daemon, log};
 use crate::error::{Code, Context, Result};
 use crate::state::StateFolder;
 
@@ -14,7 +14,7 @@ pub fn spawn(state: &StateFolder, mountpoint: &Path) -> Result<()> {
     state.create()?;
     let mut command = Command::new(std::env::current_exe().context("find this program")?);
     command.arg("serve").arg(mountpoint).env("DSH_VFS_HOME", state.path());
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(open_log(state)?);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log::open(state)?);
     let mut child = command.spawn().context("start the daemon")?;
     let mut line = String::new();
     if let Some(report) = child.stdout.take() {
@@ -31,7 +31,7 @@ pub fn spawn(state: &StateFolder, mountpoint: &Path) -> Result<()> {
 pub fn serve_in_background(state: StateFolder, mountpoint: &Path) -> Result<()> {
     _ = rustix::process::setsid();
     close_inherited_descriptors();
-    let started = Daemon::start(state, mountpoint, true);
+    let started = Daemon::start(state, mountpoint, Some(0));
     let report =
         serde_json::to_string(&started.as_ref().map(|_| ())).context("report the start")?;
     _ = writeln!(std::io::stdout(), "{report}");

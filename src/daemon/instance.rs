@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use dsh_vfs_mount::{Occupant, clear_dead_mount, occupant};
+use dsh_vfs_mount::{Occupant, clear_dead_mount, occupant, process_status};
 use serde::{Deserialize, Serialize};
 
+use super::mountpoint::has_blockers;
 use crate::api::Client;
 use crate::error::{Code, Context, Result};
 use crate::state::StateFolder;
@@ -34,12 +35,11 @@ impl Record {
     fn load(state: &StateFolder) -> Option<Self> {
         serde_json::from_slice(&fs::read(state.join(FILE)).ok()?).ok()
     }
+}
 
-    /// A killed daemon keeps its lock for as long as one of its threads is stuck in the kernel.
-    fn is_zombie(&self) -> bool {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid));
-        status.is_ok_and(|status| status.contains("\nState:\tZ"))
-    }
+/// A killed daemon keeps its lock for as long as one of its threads is stuck in the kernel.
+pub(super) fn is_zombie(process: u32) -> bool {
+    process_status(process, "State:").is_some_and(|state| state.starts_with('Z'))
 }
 
 fn clear(mountpoint: &Path) -> Result<()> {
@@ -65,8 +65,6 @@ impl Instance {
                 }
             }
             match Record::load(state) {
-                Some(record) if record.is_zombie() => clear(&record.mountpoint)?,
-                _ if client.status().is_ok() => return Ok(None),
                 record if Instant::now() > deadline => {
                     let holder = record.map_or("another process".into(), |record| {
                         format!("process {}", record.pid)
@@ -76,6 +74,8 @@ impl Instance {
                         .because(message)
                         .hint("End that process, and try again."));
                 }
+                Some(record) if is_zombie(record.pid) => clear(&record.mountpoint)?,
+                _ if client.status().is_ok() => return Ok(None),
                 _ => {}
             }
             thread::sleep(Duration::from_millis(2));
@@ -84,10 +84,12 @@ impl Instance {
         Ok(Some(Self(file)))
     }
 
-    /// The mount that this state folder's last daemon left when it died.
+    /// The mountpoint where this state folder's last daemon died, if nothing has cleared up since.
     pub fn dead_mount(state: &StateFolder) -> Option<PathBuf> {
         let point = Record::load(state)?.mountpoint;
-        occupant(&point).is_ok_and(|found| found == Occupant::Dead).then_some(point)
+        let is_dead =
+            |found| found == Occupant::Dead || found == Occupant::None && has_blockers(&point);
+        occupant(&point).is_ok_and(is_dead).then_some(point)
     }
 
     /// Whether this process was the last daemon, and was not meant to end.

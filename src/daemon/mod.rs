@@ -3,10 +3,9 @@
 mod background;
 mod heir;
 mod instance;
+mod log;
 mod mountpoint;
 
-use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +16,6 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 pub use self::background::{serve_in_background, spawn};
 pub use self::heir::inherit;
@@ -29,8 +26,6 @@ use crate::app::App;
 use crate::error::{Context, Result};
 use crate::state::{Homes, StateFolder};
 
-/// At start, a larger log is moved to `daemon.log.1`.
-const MAX_LOG_BYTES: u64 = 4 << 20;
 /// How long API calls that are under way may delay a stop.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
@@ -45,9 +40,15 @@ pub struct Daemon {
 
 impl Daemon {
     /// Mounts the tree and starts the API. `None` if another daemon serves this state folder.
-    pub fn start(state: StateFolder, mountpoint: &Path, has_heir: bool) -> Result<Option<Self>> {
+    ///
+    /// It has an heir if `early_deaths` is given: how many daemons before it died as they started.
+    pub fn start(
+        state: StateFolder,
+        mountpoint: &Path,
+        early_deaths: Option<u32>,
+    ) -> Result<Option<Self>> {
         state.create()?;
-        let start = |instance| Self::start_as(instance, state.clone(), mountpoint, has_heir);
+        let start = |instance| Self::start_as(instance, state.clone(), mountpoint, early_deaths);
         Instance::claim(&state)?.map(start).transpose()
     }
 
@@ -55,9 +56,9 @@ impl Daemon {
         mut instance: Instance,
         state: StateFolder,
         mountpoint: &Path,
-        has_heir: bool,
+        early_deaths: Option<u32>,
     ) -> Result<Self> {
-        start_logging(&state)?;
+        log::start(&state)?;
         mountpoint::prepare(&state, mountpoint)?;
         // Every file that is open through the mount costs us a descriptor.
         let most = getrlimit(Resource::Nofile).maximum;
@@ -83,18 +84,19 @@ impl Daemon {
         let mount = mount(&app).inspect_err(|_| remove_blockers(app.boundary.mountpoint()))?;
         tracing::info!(mountpoint = %mountpoint.display(), version = env!("CARGO_PKG_VERSION"), "mounted");
 
-        app.leases.start_upkeep()?;
-        app.runs.start_upkeep()?;
-
-        if has_heir {
-            std::mem::forget(heir::appoint(&app.state, &homes, app.boundary.mountpoint())?);
-        }
+        let appoint = |count| heir::appoint(&app.state, &homes, app.boundary.mountpoint(), count);
+        let started = app.leases.start_upkeep().and_then(|()| app.runs.start_upkeep());
+        let started = started.and_then(|()| early_deaths.map_or(Ok(()), appoint));
         let (stop_api, api_stopped) = oneshot::channel();
         let server = axum::serve(listener, api::router(app.clone()));
         let server = tokio::spawn(
             server.with_graceful_shutdown(async { _ = api_stopped.await }).into_future(),
         );
-        Ok(Self { runtime, app, mount, signals, api: (stop_api, server), instance })
+        let daemon = Self { runtime, app, mount, signals, api: (stop_api, server), instance };
+        match started {
+            Ok(()) => Ok(daemon),
+            Err(error) => daemon.stop().and(Err(error)),
+        }
     }
 
     /// Serves until a signal, an API call or an unmount from outside.
@@ -134,7 +136,7 @@ fn mount(app: &App) -> Result<Mount> {
     let mount = Mount::start(MountConfig {
         boundary: app.boundary.clone(),
         provider: app.tree.clone(),
-        graft_of: crate::grafts::graft_of,
+        graft_of: crate::app::graft_of,
         changes: app.changes.clone(),
         on_refusal: Arc::new(move |refusal| refusals.record(refusal)),
         passthrough: app.config.passthrough,
@@ -142,23 +144,4 @@ fn mount(app: &App) -> Result<Mount> {
     });
     let mount = mount.context(format_args!("mount {}", app.boundary.mountpoint().display()));
     mount.map_err(|error| error.hint("Run `dsh-vfs doctor`."))
-}
-
-fn open_log(state: &StateFolder) -> Result<File> {
-    let path = state.log();
-    let log = File::options().append(true).create(true).mode(0o600).open(&path);
-    log.context(format_args!("open {}", path.display()))
-}
-
-fn start_logging(state: &StateFolder) -> Result<()> {
-    if fs::metadata(state.log()).is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
-        _ = fs::rename(state.log(), state.join("daemon.log.1"));
-    }
-    // fuser warns of every optional operation that we leave to the kernel.
-    let levels =
-        Targets::new().with_default(LevelFilter::INFO).with_target("fuser", LevelFilter::ERROR);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(open_log(state)?);
-    _ = tracing_subscriber::registry().with(lines).with(levels).try_init();
-    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-    Ok(())
 }

@@ -19,6 +19,10 @@ fn is_blocker(path: &Path) -> bool {
         && path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0)
 }
 
+pub(super) fn has_blockers(mountpoint: &Path) -> bool {
+    BLOCKERS.iter().any(|name| is_blocker(&mountpoint.join(name)))
+}
+
 pub(super) fn place_blockers(mountpoint: &Path) {
     BLOCKERS.iter().for_each(|name| _ = fs::File::create_new(mountpoint.join(name)));
 }

@@ -203,3 +203,32 @@ pub fn path_of_url(
         _ => rest.join("/"),
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Component;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::{Address, Kind, path_of_url};
+    use crate::urls::{Url, names};
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn no_url_leads_out_of_its_folder(
+            text in "(a:)?(pr|Issue)://(/|/|\\.|\\.md|o|diff|index|0|7|9{20}|h\\.io|%2[eF]|[?&=:% \u{4e2d}]|state|limit){0,12}",
+        ) {
+            let Ok(url) = Url::parse(&text) else { return Ok(()) };
+            let segments: Vec<_> = url.segments.iter().map(String::as_str).collect();
+            for kind in [Kind::Issue, Kind::Pull] {
+                let path = path_of_url(kind, &segments, url.query.as_deref(), "github.com", || Ok("o/r".into()));
+                let Ok(path) = path else { continue };
+                prop_assert!(path.components().all(|part| matches!(part, Component::Normal(_))), "{path:?}");
+                _ = Address::parse(kind, "github.com", &names(&path).unwrap());
+            }
+        }
+    }
+}

@@ -18,6 +18,7 @@ use super::render::item::Whole;
 use super::render::{self, index};
 use super::store::Standing;
 use crate::markdown::code;
+use crate::markdown::document;
 use crate::urls::number;
 
 /// The store's revision, and what was rendered from it.
@@ -25,13 +26,6 @@ pub type Rendering = (u64, Repo, Kind, Part);
 
 /// For how long a copy may be used, or why it could not be checked.
 type Check = failure::Result<Duration>;
-
-fn document(text: impl AsRef<[u8]>, modified: Timestamp) -> Document {
-    Document {
-        content: text.as_ref().into(),
-        modified: modified.try_into().unwrap_or(std::time::UNIX_EPOCH),
-    }
-}
 
 /// A listed file must open, so it tells its own failure.
 pub fn apology(failure: &Failure) -> Entry {

@@ -3,7 +3,6 @@
 
 use std::fs::{self, DirEntry, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use dsh_vfs_mount::{MAX_SAVE_BYTES, open_real};
@@ -46,7 +45,7 @@ impl Folder {
     }
 
     fn entry(&self, name: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{name}", self.0.as_raw_fd()).into()
+        format!("{}/{name}", dsh_vfs_mount::path_of(&self.0)).into()
     }
 
     pub fn entries(&self) -> io::Result<impl Iterator<Item = DirEntry> + use<>> {

@@ -122,7 +122,7 @@ impl Provider for Folder {
         let (library, names) = split(path).map_err(|_| generated())?;
         check_writable(library)?;
         let is_scratch = names.last().is_some_and(|name| match kind {
-            Kind::Folder => name.starts_with('.') && name.ends_with(".tmpdir"),
+            Kind::Folder => crate::staging::is_dshs_folder(name),
             Kind::File => is_editors_own(name),
         });
         match is_scratch {

@@ -30,7 +30,8 @@ pub struct Plan {
 impl Plan {
     /// Real files have `{process_name}` in their artifacts' paths.
     pub fn with_process_name(&self, text: &str) -> String {
-        text.replace("{process_name}", &self.header.name)
+        let most = super::prompts::MAX_FILLED_BYTES / self.header.name.len().max(1);
+        text.replacen("{process_name}", &self.header.name, most)
     }
 
     pub fn output_path(&self, attempt: &Attempt) -> String {

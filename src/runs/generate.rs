@@ -10,6 +10,7 @@ use crate::processes::{Analysis, SKELETON, with_fresh_guid};
 use crate::session_log::Usage;
 
 const MAX_REPAIRS: usize = 2;
+const SESSION_PREFIX: &str = "generating-";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -80,6 +81,13 @@ fn first_prompt(requirement: &str, complexity: &str) -> Result<String> {
 }
 
 impl Runs {
+    pub(super) fn delete_unfinished_generations(&self) {
+        let entries = std::fs::read_dir(self.state.path()).into_iter().flatten().flatten();
+        let left =
+            entries.filter(|it| it.file_name().to_string_lossy().starts_with(SESSION_PREFIX));
+        left.for_each(|entry| _ = crate::files::delete(&entry.path()));
+    }
+
     /// `is_wanted` says whether the caller still waits.
     pub fn generate(&self, asked: Generate, is_wanted: impl Fn() -> bool) -> Result<Generated> {
         if asked.requirement.trim().is_empty() || asked.requirement.len() > MAX_INPUT_BYTES {
@@ -100,7 +108,7 @@ impl Runs {
                 time_limit,
             };
             // Not under /tmp, where a sandboxed agent could change DSH's configuration.
-            let own = tempfile::Builder::new().prefix("generating-").tempdir_in(self.state.path());
+            let own = tempfile::Builder::new().prefix(SESSION_PREFIX).tempdir_in(self.state.path());
             let own = own.context("make a temporary folder")?;
             let outcome =
                 Session::at(own.path().to_owned()).run(&task, &environment, |_| is_wanted());

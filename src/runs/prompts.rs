@@ -12,11 +12,13 @@ use crate::processes::{Gate, Step};
 const MAX_REPORT_CHARACTERS: usize = 8000;
 const MAX_REPORTS: usize = 20;
 const MAX_FILES_NAMED: usize = 100;
+/// Past this, the rest of a text keeps its placeholders.
+pub const MAX_FILLED_BYTES: usize = 8 << 20;
 
 /// Fills in `{{name}}`, in one pass, so that no value is taken for a placeholder.
 fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let (mut filled, mut rest) = (String::new(), template);
-    while let Some(start) = rest.find("{{") {
+    while let Some(start) = rest.find("{{").filter(|_| filled.len() < MAX_FILLED_BYTES) {
         let inside = rest[start + 2..].trim_start_matches(' ');
         let known = values.iter().find_map(|(name, value)| {
             Some((*value, inside.strip_prefix(name)?.trim_start_matches(' ').strip_prefix("}}")?))

@@ -76,7 +76,12 @@ impl Runs {
                     run.message =
                         Some("the daemon ended, and has lost your shell's environment".into());
                 }
-            })
+            })?;
+            let run = live.stored();
+            if let Some(kept) = run.ending.is_some().then(|| self.clear_up(live, &run)).flatten() {
+                live.change(|run| run.lease.iter_mut().for_each(|it| it.kept = Some(kept)))?;
+            }
+            Ok(())
         });
         if let Err(error) = recovered {
             let run = &mut live.state.lock().run;
@@ -86,6 +91,7 @@ impl Runs {
 
     /// Takes up the runs that a crash has interrupted.
     pub fn start_upkeep(self: &Arc<Self>) -> Result<()> {
+        self.delete_unfinished_generations();
         let runs = self.clone();
         let thread = std::thread::Builder::new().name("runs".into());
         match files::has_entries(&self.folder) {
@@ -212,8 +218,7 @@ impl Runs {
 
     /// Pauses whatever is at work, since the daemon is ending.
     pub fn close(&self) {
-        let Some(table) = self.table.get() else { return };
-        let mut table = table.lock();
+        let mut table = self.table();
         table.is_closing = true;
         let all: Vec<_> = table.runs.values().cloned().collect();
         drop(table);

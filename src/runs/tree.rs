@@ -5,17 +5,16 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use dsh_vfs_mount::{
     Admission, Change, Document, Entry, Errno, Error, Kind, MAX_SAVE_BYTES, Provider, Result,
 };
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::live::Live;
 use super::record::{Frozen, OUTPUT, PATCH, PROMPT};
 use super::{Runs, render};
+use crate::markdown::document;
 use crate::urls::names;
 
 const INDEX: &str = "index.md";
@@ -29,13 +28,6 @@ pub struct Folder {
 fn read_only() -> Error {
     let remedy = "Only the user can start or steer a run, with `dsh-vfs run` in their own shell.";
     Error::refused(Errno::ROFS, "runs cannot be changed through the tree", remedy)
-}
-
-fn document(text: impl Into<Vec<u8>>, time: Timestamp) -> Document {
-    Document {
-        content: text.into().into(),
-        modified: time.try_into().unwrap_or(SystemTime::UNIX_EPOCH),
-    }
 }
 
 impl Runs {

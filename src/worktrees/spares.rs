@@ -78,13 +78,7 @@ pub(super) fn recipe(checkout: &Repository, config: &GitConfig) -> String {
         digest.update(Sha256::digest(content));
     }
     // The umask, which git applies to every file.
-    let status = fs::read("/proc/self/status").unwrap_or_default();
-    digest.update(
-        status
-            .split(|&byte| byte == b'\n')
-            .find(|line| line.starts_with(b"Umask"))
-            .unwrap_or_default(),
-    );
+    digest.update(dsh_vfs_mount::process_status(std::process::id(), "Umask:").unwrap_or_default());
     hex::encode(digest.finalize())
 }
 

@@ -14,8 +14,7 @@ use crate::roots::Status;
 fn lease_name(path: &Path) -> Result<(Option<String>, String)> {
     match path.iter().map(|name| name.to_string_lossy().into_owned()).collect::<Vec<_>>().as_slice()
     {
-        // DSH stages each write in such a folder, which must not become a lease.
-        [root, slug] if !(slug.starts_with('.') && slug.ends_with(".tmpdir")) => {
+        [root, slug] if !crate::staging::is_dshs_folder(slug) => {
             Ok((Some(root.clone()), slug.replace('+', "/")))
         }
         [_, _, _, ..] => Err(grafts::git_file_is_ours()),

@@ -155,6 +155,23 @@ fn an_unmount_straight_after_a_kill_is_final() {
     }
 }
 
+#[test]
+fn a_killed_heir_is_replaced_and_a_failed_restart_is_reported() {
+    let world = World::mounted();
+    let pid = world.pid();
+    let heirs =
+        || world.sh(&world.home, &format!("cat /proc/{}/task/*/children", pid.as_raw_pid())).stdout;
+    let first = heirs();
+    world.sh(&world.home, &format!("kill -KILL {first}")).ok();
+    eventually(|| !heirs().is_empty() && heirs() != first);
+    world.configure("nonsense: 1");
+    kill_process(pid, Signal::KILL).unwrap();
+    eventually(|| read(world.state.join("daemon.log")).contains("nonsense"));
+    assert!(world.cli(["doctor"]).stdout.contains("is gone"));
+    world.cli(["unmount"]).ok();
+    assert_eq!(names(&world.mount), [""; 0]);
+}
+
 /// Any part of it, or a mix of two, is told from the whole.
 fn version(number: u64) -> String {
     format!("{number:08}\n").repeat(1 + (number * 7919 % 3000) as usize)

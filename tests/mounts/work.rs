@@ -110,6 +110,21 @@ fn sqlite_is_right_with_two_writers_on_any_sides() {
 }
 
 #[test]
+fn a_read_only_root_refuses_a_wal_database_that_is_in_use_outside() {
+    let world = World::new();
+    world.configure("passthrough: false");
+    world.cli(["mount"]).ok();
+    let (mounted, real) = world.add_root("app", &["--read-only"]);
+    let script = "
+import sqlite3, subprocess, sys
+db = sqlite3.connect(sys.argv[1]); db.executescript('pragma journal_mode = wal; create table t (x)')
+reader = 'import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute(\"select * from t\")'
+subprocess.run([sys.executable, '-c', reader, sys.argv[2]])";
+    let said = world.python(script, &[&real.join("db"), &mounted.join("db")]).stderr;
+    assert!(said.contains("OperationalError") && said.contains("lock"), "{said}");
+}
+
+#[test]
 fn a_full_disk_is_a_clear_error_and_harms_nothing_else() {
     let world = World::new();
     let script = "

@@ -14,11 +14,12 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::Mirror;
-use super::backing::{Stat, path_of, reopen};
+use super::backing::Stat;
 use super::io::drop_set_id;
 use super::lookup::ttl;
 use super::retries::caller;
 use crate::backend::{AttrChange, FileRef, NodeId, Told, XattrOp};
+use crate::opening::{path_of, reopen};
 use crate::{Error, LinkVerdict, Result};
 
 /// The kernel's limit on one value, and on a list of names.

@@ -1,57 +1,18 @@
-//! Opening and examining real files, without ever following a symlink.
+//! Examining and creating real files.
 
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use fuser::{FileAttr, FileType, INodeNo};
 use nix::sched::{CloneFlags, unshare};
-use rustix::fs::{
-    AtFlags, CWD, Mode, OFlags, RawDir, ResolveFlags, Statx, StatxFlags, StatxTimestamp, openat2,
-};
-use rustix::io::{Errno, Result};
+use rustix::fs::{AtFlags, Mode, RawDir, Statx, StatxFlags, StatxTimestamp};
+use rustix::io::Result;
 
 use crate::backend::{NewMode, NodeId};
 use crate::listing::Name;
-
-/// The longest path that one system call takes.
-const MAX_PATH_BYTES: usize = 4095;
-
-/// Opens an absolute path of any length, and fails on a symlink anywhere but at the end of an
-/// `O_PATH`. No descriptor of a root is kept, so a replaced root is seen at once and its disk can
-/// be unmounted.
-pub fn open_real(path: &Path, flags: OFlags) -> Result<OwnedFd> {
-    open_from(CWD, path.as_os_str().as_bytes(), flags)
-}
-
-pub(super) fn open_child(folder: impl AsFd, name: &OsStr) -> Result<OwnedFd> {
-    open_from(folder.as_fd(), name.as_bytes(), OFlags::PATH)
-}
-
-fn open_from(start: BorrowedFd<'_>, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
-    let open = |start, path, flags| {
-        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        openat2(start, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-    };
-    if path.len() <= MAX_PATH_BYTES {
-        return open(start, path, flags);
-    }
-    let cut = path[..MAX_PATH_BYTES].iter().rposition(|&b| b == b'/').ok_or(Errno::NAMETOOLONG)?;
-    let midway = open(start, &path[..cut], OFlags::PATH | OFlags::DIRECTORY)?;
-    open_from(midway.as_fd(), &path[cut + 1..], flags)
-}
-
-/// A path to exactly the file that `fd` holds, for calls that take no `O_PATH` descriptor.
-pub(super) fn path_of(fd: impl AsFd) -> String {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
-}
-
-pub(super) fn reopen(fd: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
-    rustix::fs::open(path_of(fd), flags | OFlags::CLOEXEC, Mode::empty())
-}
 
 pub(super) fn read_names(folder: impl AsFd) -> Result<Vec<Name>> {
     let mut buffer = [MaybeUninit::uninit(); 32 * 1024];

@@ -11,11 +11,12 @@ use rustix::fs::{FlockOperation, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use super::backing::{Stat, reopen, with_umask};
+use super::backing::{Stat, with_umask};
 use super::io::drop_set_id;
 use super::nodes::Pages;
 use super::{Found, Mirror, Place, is_stale, means_replaced};
 use crate::backend::{Backend, FileRef, NewMode, NodeId, Opened, Opening, Told};
+use crate::opening::reopen;
 use crate::{Error, Result};
 
 /// A file that changed this recently is read past the page cache. Its timestamps may not show

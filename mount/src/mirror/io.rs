@@ -7,10 +7,11 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{FallocateFlags, Mode, SeekFrom};
 use rustix::io::ReadWriteFlags;
 
-use super::backing::{Stat, path_of};
+use super::backing::Stat;
 use super::files::Handle;
 use crate::Result;
 use crate::backend::Writing;
+use crate::opening::path_of;
 
 impl Handle {
     /// Reads all that is there, since the kernel takes a short answer for the file's end.

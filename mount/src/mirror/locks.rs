@@ -15,19 +15,15 @@ use rustix::fs::{FlockOperation, Mode, OFlags};
 use tokio::sync::Notify;
 
 use super::Mirror;
-use super::backing::{Stat, reopen};
+use super::backing::Stat;
 use super::files::Handle;
-use super::nodes::Node;
+use super::wal::OUR_WAL_CLAIM;
 use crate::Result;
 use crate::backend::{FileRef, NodeId};
+use crate::opening::reopen;
 
 /// The end of a range that has none.
 const TO_THE_END: u64 = i64::MAX as u64;
-const WAL_CLAIM: u64 = 128;
-/// The byte that our users lock in its place, among themselves.
-const OUR_WAL_CLAIM: u64 = 1 << 40;
-/// The owner of the real one.
-const THIS_SIDE: u64 = u64::MAX;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Lock {
@@ -93,7 +89,7 @@ impl Locks {
     }
 }
 
-fn range(mode: i32, start: u64, end: u64) -> libc::flock {
+pub(super) fn range(mode: i32, start: u64, end: u64) -> libc::flock {
     libc::flock {
         l_type: mode as _,
         l_whence: libc::SEEK_SET as _,
@@ -101,6 +97,17 @@ fn range(mode: i32, start: u64, end: u64) -> libc::flock {
         l_len: if end >= TO_THE_END { 0 } else { (end + 1).saturating_sub(start) as _ },
         l_pid: 0,
     }
+}
+
+/// The lock that stands in the way of another, as its mode, start, end and process.
+pub(super) type Blocking = (i32, u64, u64, u32);
+
+pub(super) fn blocking(fd: &OwnedFd, mode: i32, start: u64, end: u64) -> Result<Blocking> {
+    let mut found = range(mode, start, end);
+    fcntl(fd, FcntlArg::F_OFD_GETLK(&mut found))?;
+    let start = found.l_start as u64;
+    let end = if found.l_len == 0 { TO_THE_END } else { start + found.l_len as u64 - 1 };
+    Ok((found.l_type.into(), start, end, found.l_pid.max(0) as u32))
 }
 
 impl Mirror {
@@ -118,12 +125,11 @@ impl Mirror {
                 rustix::fs::flock(&handle.fd, operation)?;
             }
             LockKind::Range { owner, start, end } => {
-                let [start, end] = match self.is_claim_on_wal(file, &handle, [start, end]) {
-                    true => {
-                        self.claim_wal_for_this_side(file, &handle).map(|()| [OUR_WAL_CLAIM; 2])?
-                    }
-                    false => [start, end],
-                };
+                let is_claim = self.is_claim_on_wal(file, &handle, [start, end]);
+                if is_claim && lock.mode != libc::F_UNLCK {
+                    self.claim_wal_for_this_side(file, &handle)?;
+                }
+                let [start, end] = if is_claim { [OUR_WAL_CLAIM; 2] } else { [start, end] };
                 let fd = self.descriptor_of(owner, file, &handle)?;
                 fcntl(&fd, FcntlArg::F_OFD_SETLK(&range(lock.mode, start, end)))?;
             }
@@ -137,42 +143,16 @@ impl Mirror {
         Ok(())
     }
 
-    /// The lock that stands in the way of this one, as its mode, start, end and process.
-    pub fn blocking_lock(&self, file: FileRef, lock: Lock) -> Result<(i32, u64, u64, u32)> {
+    pub fn blocking_lock(&self, file: FileRef, lock: Lock) -> Result<Blocking> {
         let (LockKind::Range { owner, start, end }, false) = (lock.kind, file.node.is_virtual())
         else {
             return Ok((libc::F_UNLCK, 0, 0, 0));
         };
         let handle = self.handle(file)?;
-        let mut found = match self.is_claim_on_wal(file, &handle, [start, end]) {
-            true => range(lock.mode, OUR_WAL_CLAIM, OUR_WAL_CLAIM),
-            false => range(lock.mode, start, end),
-        };
-        let fd = self.descriptor_of(owner, file, &handle)?;
-        fcntl(&fd, FcntlArg::F_OFD_GETLK(&mut found))?;
-        let start = found.l_start as u64;
-        let end = if found.l_len == 0 { TO_THE_END } else { start + found.l_len as u64 - 1 };
-        Ok((found.l_type.into(), start, end, found.l_pid.max(0) as u32))
-    }
-
-    /// SQLite's WAL mode shares a mapping of the `-shm` file, and each user locks one byte of it.
-    /// Without passthrough our mapping is other memory than the real file's, so a user on each side
-    /// would corrupt the database.
-    fn is_claim_on_wal(&self, file: FileRef, handle: &Handle, bytes: [u64; 2]) -> bool {
-        let passes_through =
-            |node: &Node| node.open.as_ref().is_some_and(|it| it.passthrough.is_some());
-        bytes == [WAL_CLAIM; 2]
-            && handle.is_writable
-            && handle.place.path.as_os_str().as_encoded_bytes().ends_with(b"-shm")
-            && !self.nodes.lock().get(file.node).is_ok_and(passes_through)
-    }
-
-    /// Holds that byte against everyone else until our last user has closed the file. SQLite on the
-    /// side that comes second then waits, or reports that the database is locked.
-    fn claim_wal_for_this_side(&self, file: FileRef, handle: &Handle) -> Result<()> {
-        let fd = self.descriptor_of(THIS_SIDE, file, handle)?;
-        Ok(fcntl(&fd, FcntlArg::F_OFD_SETLK(&range(libc::F_WRLCK, WAL_CLAIM, WAL_CLAIM)))
-            .map(drop)?)
+        match self.is_claim_on_wal(file, &handle, [start, end]) {
+            true => self.blocking_claim_on_wal(owner, file, &handle, lock.mode),
+            false => blocking(&*self.descriptor_of(owner, file, &handle)?, lock.mode, start, end),
+        }
     }
 
     /// Resolves when a lock is released through the mount.
@@ -180,7 +160,12 @@ impl Mirror {
         self.locks.released.notified().await;
     }
 
-    fn descriptor_of(&self, owner: u64, file: FileRef, handle: &Handle) -> Result<Arc<OwnedFd>> {
+    pub(super) fn descriptor_of(
+        &self,
+        owner: u64,
+        file: FileRef,
+        handle: &Handle,
+    ) -> Result<Arc<OwnedFd>> {
         let join = |owners: &mut Vec<Owner>| {
             let known = owners.iter_mut().find(|known| known.id == owner)?;
             if !known.handles.contains(&file.handle) {
@@ -196,7 +181,7 @@ impl Mirror {
         let is_program = Stat::of(&handle.fd)?.mode().contains(Mode::XUSR);
         let may_write =
             (handle.is_writable || !is_program) && self.check_write(&handle.place).is_ok();
-        let own_mode = if handle.is_writable { OFlags::WRONLY } else { OFlags::RDONLY };
+        let own_mode = rustix::fs::fcntl_getfl(&handle.fd)? & OFlags::RWMODE;
         let both = may_write.then(|| reopen(&handle.fd, OFlags::RDWR).ok()).flatten();
         let own = || reopen(&handle.fd, own_mode).ok();
         let fd = Arc::new(both.or_else(own).map_or_else(|| handle.fd.try_clone(), Ok)?);

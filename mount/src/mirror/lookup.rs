@@ -10,9 +10,10 @@ use fuser::FileType;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::backing::{Stat, open_child, open_real, read_names};
+use super::backing::{Stat, read_names};
 use super::{Found, Mirror, Place, is_stale};
 use crate::backend::{NodeId, Page, Told, WATCHED};
+use crate::opening::{open_child, open_real};
 use crate::{Graft, Result, View, listing};
 
 /// In milliseconds.

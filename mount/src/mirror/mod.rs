@@ -14,6 +14,7 @@ mod nodes;
 mod refresh;
 mod retries;
 mod volumes;
+mod wal;
 mod watcher;
 
 use std::ffi::OsStr;
@@ -27,7 +28,6 @@ use rustix::fs::{OFlags, RenameFlags, StatVfs};
 use rustix::io::Errno;
 
 use self::backing::Stat;
-pub use self::backing::open_real;
 pub(crate) use self::locks::{Lock, LockKind};
 pub(crate) use self::watcher::Watching;
 use crate::backend::{
@@ -37,6 +37,7 @@ use crate::backend::{
 use crate::caller::process_of;
 use crate::kernel::Kernel;
 use crate::listing::Listings;
+use crate::opening::open_real;
 use crate::{Boundary, Graft, Kind, Result, View};
 
 pub(crate) struct Mirror {

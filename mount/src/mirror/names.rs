@@ -8,10 +8,11 @@ use parking_lot::RwLockReadGuard;
 use rustix::fs::{AtFlags, CWD, FileType, RenameFlags};
 use rustix::io::Errno;
 
-use super::backing::{path_of, with_umask};
+use super::backing::with_umask;
 use super::lookup::Parent;
 use super::{Mirror, Place};
 use crate::backend::{NewNode, NodeId, Told};
+use crate::opening::path_of;
 use crate::{Error, Kind, Result};
 
 impl Parent {

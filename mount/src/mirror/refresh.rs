@@ -16,11 +16,12 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::Mirror;
-use super::backing::{Stat, open_real};
+use super::backing::Stat;
 use super::lookup::Parent;
 use super::nodes::{Node, Nodes};
 use crate::View;
 use crate::backend::{NodeId, WATCHED};
+use crate::opening::open_real;
 
 /// The kernel ignores an invalidation of something whose reply it has not taken in yet, and then
 /// caches that reply. Nothing tells us when it has, so such invalidations are sent again.

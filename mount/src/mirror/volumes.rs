@@ -22,7 +22,7 @@ pub(super) struct Volume {
 impl Volume {
     fn of(row: &MountRow) -> Self {
         let is_local = row.is_watchable();
-        let is_ours = crate::session::is_ours(row);
+        let is_ours = row.is_ours();
         Self { is_local, keeps_births: is_local && row.filesystem != "overlay", is_ours }
     }
 

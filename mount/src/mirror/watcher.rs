@@ -20,11 +20,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::Mirror;
-use super::backing::path_of;
 use super::nodes::{Node, Nodes};
 use super::refresh::{Doubt, Doubts};
 use crate::backend::NodeId;
 use crate::mount_table::{self, MountRow};
+use crate::opening::path_of;
 
 /// The pause after each batch. It lets a burst of events merge, and spares writers a wake-up each.
 const PACE: Duration = Duration::from_millis(1);

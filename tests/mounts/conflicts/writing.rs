@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::Repo;
-use crate::support::eventually;
+use crate::support::{eventually, write};
 
 #[test]
 fn f4_f6_each_way_of_writing_resolves_and_git_sees_it_at_once() {
@@ -74,4 +74,19 @@ fn eight_writers_in_one_file_lose_nothing() {
         }
     });
     repo.assert_file("f", text("done").as_bytes());
+}
+
+#[test]
+fn floods_of_tokens_and_markers_take_bounded_memory() {
+    let repo = Repo::new();
+    let ours = "<<<<<<< held\n".to_owned() + &"ours\n".repeat(200_000);
+    repo.merge("", [b"base\n", ours.as_bytes(), b"theirs\n"]);
+    repo.assert_refused("1/block", &"@ours\n".repeat(2_000_000), "over 256 MiB");
+    repo.assert_refused("1/block", &("<<<<<<< held\n".repeat(100_000) + ">>>>>>>\n"), "marker");
+    let markers = ["<<<<<<<\n", "|||||||\n", "=======\n", ">>>>>>>\n"].map(|line| line.repeat(6));
+    write(repo.top.join("f"), markers.concat().repeat(20_000));
+    eventually(|| {
+        repo.numbers().iter().any(|n| repo.read(&format!("{n}/info.md")).contains("several ways"))
+    });
+    assert!(repo.world.peak_bytes() < 600 << 20);
 }
