@@ -15,6 +15,7 @@ mod report;
 mod runs;
 #[path = "../support/mod.rs"]
 mod support;
+mod ways;
 mod work;
 
 use std::path::{Path, PathBuf};
@@ -88,6 +89,9 @@ fn main() {
     }
     if is_chosen("processes") {
         processes::compare(arguments.rounds);
+    }
+    if is_chosen("ways") {
+        ways::compare();
     }
     let Some(corpus) = &arguments.corpus else {
         if is_chosen("runs") {

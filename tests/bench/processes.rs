@@ -12,7 +12,7 @@ use crate::work::timed;
 const TEMPLATE: &str = include_str!("../../src/processes/templates/planned-feature.yaml");
 
 /// The template, with its last step repeated up to this size.
-fn process(bytes: usize) -> String {
+pub fn process(bytes: usize) -> String {
     let step = &TEMPLATE[TEMPLATE.find("      - id: build\n").unwrap()
         ..TEMPLATE.find("      - id: document").unwrap()];
     let mut text = TEMPLATE.replace("on_success: end", "on_success: next");

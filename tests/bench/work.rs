@@ -25,6 +25,7 @@ pub enum Work {
     CreateFiles,
     WriteGibibyte,
     ReadGibibyte,
+    Build,
 }
 
 /// How long a job took, and a digest of its answer.
@@ -79,7 +80,7 @@ fn repeated(command: &mut Command) -> Vec<Sample> {
 }
 
 impl Work {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::FirstGrep,
         Self::Grep,
         Self::Glob,
@@ -88,6 +89,7 @@ impl Work {
         Self::CreateFiles,
         Self::WriteGibibyte,
         Self::ReadGibibyte,
+        Self::Build,
     ];
 
     pub fn name(self) -> &'static str {
@@ -100,6 +102,7 @@ impl Work {
             Self::CreateFiles => "create 5,000 files",
             Self::WriteGibibyte => "write 1 GiB",
             Self::ReadGibibyte => "read 1 GiB",
+            Self::Build => "cargo build",
         }
     }
 
@@ -154,6 +157,16 @@ impl Work {
                 let sizes = (0..SMALL_FILES)
                     .map(|n| fs::metadata(backing.join(small_name(n))).unwrap().len());
                 (time, sizes.sum())
+            }
+            Self::Build => {
+                let mut copy = Command::new("cp");
+                copy.current_dir(env!("CARGO_MANIFEST_DIR"));
+                run(copy
+                    .args(["-R", "Cargo.toml", "Cargo.lock", "mount", "src", "tests"])
+                    .arg(&backing));
+                let mut cargo = Command::new(env!("CARGO"));
+                cargo.current_dir(folder).env("CARGO_TARGET_DIR", "target");
+                sample(cargo.args(["build", "--offline", "--quiet", "--package=dsh-vfs-mount"]))
             }
             Self::WriteGibibyte => {
                 touch_free_memory(&backing);
