@@ -98,16 +98,17 @@ impl ConflictedFile {
         }
         // A file that both sides renamed has longer markers, which are in its one stage too.
         let may_be_renamed = sides.is_none() && base.is_none();
+        let base = entry.text(Side::Base).unwrap_or_default();
         self.marker_size += usize::from(may_be_renamed);
         let parsed = (sides.is_some() || may_be_renamed)
-            .then(|| markers::parse(&self.text, self.marker_size, sides.map(Into::into)));
+            .then(|| markers::parse(&self.text, self.marker_size, sides.map(Into::into), base));
         let mut parsed = parsed.unwrap_or_default();
         if parsed.blocks.is_empty()
             && !parsed.is_unclear
             && let Some(sides) = sides.map(Into::into)
             && let Some(size) = markers::size_in_use(&self.text, sides)
         {
-            let blocks = markers::parse(&self.text, size, Some(sides)).blocks;
+            let blocks = markers::parse(&self.text, size, Some(sides), base).blocks;
             if !blocks.is_empty() {
                 (parsed.blocks, self.marker_size) = (blocks, size);
             }

@@ -147,6 +147,13 @@ impl Stages {
         self.has(0, &[lines]) || self.has(1, &[lines])
     }
 
+    fn has_with_a_neighbour(&self, text: &[u8], line: &Range<usize>) -> bool {
+        let before = without_bom(&text[..line.start]).lines_with_terminator().next_back();
+        let after = text[line.end..].lines_with_terminator().next();
+        before.is_some_and(|before| self.is_content(&text[line.start - before.len()..line.end]))
+            || after.is_some_and(|after| self.is_content(&text[line.start..line.end + after.len()]))
+    }
+
     fn fits(&self, text: &[u8], block: &Block, with_context: bool) -> bool {
         self.fitting_sides(text, block, with_context).all(|fits| fits)
     }
@@ -171,11 +178,12 @@ impl Stages {
 }
 
 /// Without stages, only blocks whose markers come in the usual order are found.
-pub fn parse(text: &[u8], size: usize, stages: Option<[&[u8]; 2]>) -> Parsed {
+pub fn parse(text: &[u8], size: usize, stages: Option<[&[u8]; 2]>, base: &[u8]) -> Parsed {
     let markers = find_markers(text, size);
     let sides = stages.unwrap_or_default();
     let has_lookalikes = sides
         .iter()
+        .chain([&base])
         .any(|side| find_markers(side, size).iter().any(|found| found.kind != Marker::Separator));
     let stages = std::cell::LazyCell::new(|| Stages {
         sides: sides.map(comparable),
@@ -216,6 +224,9 @@ pub fn parse(text: &[u8], size: usize, stages: Option<[&[u8]; 2]>) -> Parsed {
             0 if !was_ambiguous && stages.is_content(&text[opener.bytes.clone()]) => {}
             _ => parsed.is_unclear = true,
         }
+        // Committed lines that look like markers can combine, with each other or with a real block.
+        let is_taken = parsed.blocks.last().is_some_and(|it| it.whole.start == opener.bytes.start);
+        parsed.is_unclear |= is_taken && stages.has_with_a_neighbour(text, &opener.bytes);
         if stages.budget.get() == 0 {
             return Parsed { is_unclear: true, ..parsed };
         }
@@ -278,6 +289,29 @@ mod tests {
         text
     }
 
+    #[test]
+    fn committed_markers_that_combine_are_no_block() {
+        for sides in [
+            ["<<<<<<<\n|||||||\na\n", "a\nb\n", "a\nc\n"],
+            ["b\nd\n=======\n>>>>>>>\n", "a\nb\nd\n", "b\n<<<<<<<\nd\n"],
+        ] {
+            let stages = Some([sides[0].as_bytes(), sides[2].as_bytes()]);
+            assert!(
+                parse(&merge(&sides.map(String::from), &[]), 7, stages, sides[1].as_bytes())
+                    .is_unclear
+            );
+        }
+    }
+
+    #[test]
+    fn markers_in_the_base_alone_stay_in_the_base() {
+        let sides = ["", "=======\n>>>>>>>\n<<<<<<<\na\n", "a\n"];
+        let (text, [ours, base, theirs]) =
+            (merge(&sides.map(String::from), &["--diff3"]), sides.map(str::as_bytes));
+        let blocks = parse(&text, 7, Some([ours, theirs]), base).blocks;
+        assert_eq!(Vec::from_iter(blocks.iter().map(|block| block.whole.len())), [text.len()]);
+    }
+
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
 
@@ -287,7 +321,7 @@ mod tests {
         ) {
             let sides = [ours.as_bytes(), theirs.as_bytes()];
             let size = size_in_use(text.as_bytes(), sides).unwrap_or(7);
-            let blocks = parse(text.as_bytes(), size, Some(sides)).blocks;
+            let blocks = parse(text.as_bytes(), size, Some(sides), b"").blocks;
             let ends = blocks.into_iter().flat_map(|Block { whole, ours, base, theirs, .. }| {
                 let base = base.unwrap_or(ours.end..ours.end);
                 [whole.start, ours.start, ours.end, base.start, base.end, theirs.start, theirs.end, whole.end]
@@ -301,7 +335,7 @@ mod tests {
             style in prop::sample::select(&["--no-diff3", "--diff3", "--zdiff3"][..]),
         ) {
             let text = merge(&sides, &[style]);
-            let parsed = parse(&text, 7, Some([sides[0].as_bytes(), sides[2].as_bytes()]));
+            let parsed = parse(&text, 7, Some([sides[0].as_bytes(), sides[2].as_bytes()]), sides[1].as_bytes());
             if !parsed.is_unclear {
                 let ours = keeping_ours(&text, &parsed.blocks);
                 prop_assert_eq!(String::from_utf8(ours), String::from_utf8(merge(&sides, &[style, "--ours"])));
