@@ -6,20 +6,14 @@ use std::hash::BuildHasher;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, TryRecvError};
-use std::time::Duration;
 use std::{fs, io};
 
 use foldhash::HashSet;
-use parking_lot::{Mutex, RwLock};
-use rustix::fs::{Dir, OFlags};
+use parking_lot::RwLock;
 use rustix::io::Errno;
 
-use crate::opening::open_real;
+use crate::presence::Presence;
 use crate::{Error, Result, links};
-
-/// A folder that has not answered by then counts as missing until it does.
-const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// One showing of a real folder in the tree.
 #[derive(Debug)]
@@ -31,7 +25,7 @@ pub struct View {
     /// Shared by our own changes of names, from the system call until the node table agrees.
     /// Whoever must see disk and table in step takes it exclusively.
     pub(crate) settling: RwLock<()>,
-    hung_probes: Mutex<Vec<Receiver<bool>>>,
+    presence: Presence,
 }
 
 /// How a folder is shown.
@@ -56,21 +50,7 @@ impl View {
     /// Whether the folder can be listed now. A symlink in its place does not count, nor does a
     /// filesystem that hangs.
     pub fn is_present(&self) -> bool {
-        let mut hung = self.hung_probes.lock();
-        hung.retain(|answer| answer.try_recv() == Err(TryRecvError::Empty));
-        if !hung.is_empty() {
-            return false;
-        }
-        drop(hung);
-        let (real, (sender, answer)) = (self.real.clone(), mpsc::channel());
-        _ = std::thread::Builder::new().spawn(move || {
-            let folder = open_real(&real, OFlags::RDONLY | OFlags::DIRECTORY).and_then(Dir::new);
-            sender.send(folder.is_ok_and(|mut names| !matches!(names.next(), Some(Err(_)))))
-        });
-        answer.recv_timeout(PROBE_PATIENCE).unwrap_or_else(|_| {
-            self.hung_probes.lock().push(answer);
-            false
-        })
+        self.presence.check(&self.real)
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -179,7 +159,7 @@ impl Boundary {
             key,
             settings,
             settling: RwLock::default(),
-            hung_probes: Mutex::default(),
+            presence: Presence::default(),
         });
         self.change_views(|all| all.push(view.clone()));
         view

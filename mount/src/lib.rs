@@ -16,6 +16,7 @@ mod listing;
 mod mirror;
 mod mount_table;
 mod opening;
+mod presence;
 mod provider;
 mod routes;
 mod session;
