@@ -98,7 +98,7 @@ impl Leases {
         }
         record.phase = Phase::Removed(removal);
         self.records.save(&record)?;
-        self.chores.add_for(&record, [Chore::Sift]);
+        self.chores.add_for(&record, [Chore::Sift { retries: 0 }]);
         Ok(())
     }
 

@@ -15,14 +15,16 @@ pub(super) enum Chore {
     /// Makes a spare, and ready copies of the dependencies.
     Stock,
     Refresh,
-    Sift,
+    Sift {
+        retries: u8,
+    },
 }
 
 impl Chore {
     fn delay(self) -> Duration {
         Duration::from_millis(match self {
             // The processes that used the lease may still be ending.
-            Self::Sift => 20,
+            Self::Sift { retries } => 20 << retries,
             // Leases come in bursts, which should have the machine to themselves.
             Self::Stock => 100,
             // Git compares times in whole seconds.

@@ -11,6 +11,7 @@ use super::changes::Status;
 use super::chores::Chore;
 use super::record::{Origin, Phase, Record};
 use super::setup::{Setup, Step};
+use super::sift::Sifted;
 use super::site::{Lock, Site};
 use super::{Caller, Lease, Leases, Scope, Slug, identity, joined, new_id, spares};
 use crate::error::{Code, Result};
@@ -275,7 +276,7 @@ impl Leases {
                 .iter()
                 .rev()
                 .take(self.settings.spares)
-                .any(|old| self.sift(site, &stock, &old.id).unwrap_or(false));
+                .any(|old| matches!(self.sift(site, &stock, &old.id), Ok(Sifted::BecameSpare)));
         }
         take()
     }

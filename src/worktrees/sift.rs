@@ -27,23 +27,30 @@ struct Sorted {
     disk_bytes: u64,
 }
 
+pub(super) enum Sifted {
+    BecameSpare,
+    /// It stays whole for now.
+    StillInUse,
+    NoSpare,
+}
+
 impl Leases {
-    /// Returns whether the lease became a spare. One that is not fit for this stays whole.
-    pub(super) fn sift(&self, site: &Site, stock: &Lock, id: &str) -> Result<bool> {
+    /// A lease that is not fit for this stays whole.
+    pub(super) fn sift(&self, site: &Site, stock: &Lock, id: &str) -> Result<Sifted> {
         let is_released = |record: &Record| {
             record.removal().is_some_and(|removal| removal.cause == Cause::Released)
         };
         let (Some(record), bin) = (self.records.get(id).filter(is_released), site.bin(id)) else {
-            return Ok(false);
+            return Ok(Sifted::NoSpare);
         };
         let pristine = bin.git_folder.join(PRISTINE_INDEX);
         if !(files::exists(&bin.tree) && files::exists(&pristine))
             || files::exists(&bin.git_folder.join("modules"))
         {
-            return Ok(false);
+            return Ok(Sifted::NoSpare);
         }
         if self.approaches(&record, Some(&bin.tree)).may_be_in_use() {
-            return Ok(false);
+            return Ok(Sifted::StillInUse);
         }
         let config = self.checked_config(&site.parent)?;
         let list = |index: &Path| {
@@ -71,8 +78,9 @@ impl Leases {
             sorted.copies.iter().try_for_each(|path| site.junk(&bench.tree().join(path)))?;
             site.finish_spare(stock, &bench, &record.base, &config)
         };
-        let is_recycled = is_wanted && recycle().is_ok();
-        site.junk(&bench.0).map(|()| is_recycled)
+        let sifted =
+            if is_wanted && recycle().is_ok() { Sifted::BecameSpare } else { Sifted::NoSpare };
+        site.junk(&bench.0).map(|()| sifted)
     }
 }
 

@@ -13,6 +13,7 @@ use super::chores::Chore;
 use super::create::PRISTINE_INDEX;
 use super::record::{Cause, MadeKind, Phase, Record};
 use super::release::Released;
+use super::sift::Sifted;
 use super::site::Site;
 use super::{Caller, Leases, Scope, identity, spares};
 use crate::error::{Context, Result};
@@ -22,6 +23,8 @@ use crate::state::Sharing;
 /// How long a removed lease can be restored, and how long an unused spare is kept.
 pub const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
+/// Their waits double, and come to about three minutes. After that, each tidy tries again.
+const SIFT_RETRIES: u8 = 12;
 
 fn log_failure(what: &str, record: &Record, outcome: Result<()>) {
     _ = outcome.inspect_err(|error| tracing::warn!(lease = %record.slug, %error, "cannot {what}"));
@@ -105,11 +108,13 @@ impl Leases {
                 }
                 site.refresh_spares(&self.checked_config(&site.parent)?);
             }
-            Chore::Sift => {
-                if self.sift(&site, &site.lock_stock()?, &record.id)? {
-                    self.chores.add_for(record, [Chore::Refresh]);
+            Chore::Sift { retries } => match self.sift(&site, &site.lock_stock()?, &record.id)? {
+                Sifted::BecameSpare => self.chores.add_for(record, [Chore::Refresh]),
+                Sifted::StillInUse if retries < SIFT_RETRIES => {
+                    self.chores.add_for(record, [Chore::Sift { retries: retries + 1 }]);
                 }
-            }
+                Sifted::StillInUse | Sifted::NoSpare => {}
+            },
         }
         site.empty_junk()
     }
@@ -164,7 +169,7 @@ impl Leases {
                     if is_over {
                         self.expire(&record)
                     } else {
-                        self.do_chore(Chore::Sift, &record)
+                        self.do_chore(Chore::Sift { retries: 0 }, &record)
                     },
                 );
             } else if is_over

@@ -156,6 +156,17 @@ fn a_tree_that_someone_is_still_in_is_not_recycled() {
 }
 
 #[test]
+fn a_tree_is_sifted_soon_after_the_last_process_has_left_it() {
+    let project = Project::new();
+    let held = File::open(project.create("x").real).unwrap();
+    project.assert_released("x");
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert!(project.shelved("removed")[0].join("tree").exists());
+    drop(held);
+    project.wait_until_sifted();
+}
+
+#[test]
 fn spares_stay_within_their_bounds() {
     for (config, most) in [("spares: 0", 0), ("spare_max_size: 1 KiB", 0), ("spares: 2", 2)] {
         let project = Project::configured(&format!("worktrees: {{{config}}}"), "");
