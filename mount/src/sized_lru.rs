@@ -27,6 +27,11 @@ impl<K: Hash + Eq, V: Clone> SizedLru<K, V> {
         self.entries.get(key).map(|(value, _)| value.clone())
     }
 
+    /// Drops the value of a key.
+    pub fn remove(&mut self, key: &K) {
+        self.bytes -= self.entries.pop(key).map_or(0, |old| old.1);
+    }
+
     /// Adds or replaces a value of this size.
     pub fn put(&mut self, key: K, value: V, bytes: usize) {
         self.bytes += bytes + ENTRY_BYTES;

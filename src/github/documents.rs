@@ -21,8 +21,7 @@ use crate::markdown::code;
 use crate::markdown::document;
 use crate::urls::number;
 
-/// The store's revision, and what was rendered from it.
-pub type Rendering = (u64, Repo, Kind, Part);
+pub type Rendering = (Repo, Kind, Part);
 
 /// For how long a copy may be used, or why it could not be checked.
 type Check = failure::Result<Duration>;
@@ -82,12 +81,14 @@ impl GitHub {
         part: Part,
         render: impl FnOnce() -> failure::Result<Option<(String, Timestamp)>>,
     ) -> failure::Result<Option<Document>> {
-        let key = (source.account.store.revision(), source.repo.clone(), kind, part);
-        if let Some(kept) = self.rendered.lock().get(&key) {
+        let (key, revision) = ((source.repo.clone(), kind, part), source.account.store.revision());
+        if let Some((_, kept)) = self.rendered.lock().get(&key).filter(|kept| kept.0 == revision) {
             return Ok(Some(kept));
         }
         let fresh = render()?.map(|(text, modified)| document(text, modified));
-        Ok(fresh.inspect(|fresh| self.rendered.lock().put(key, fresh.clone(), fresh.content.len())))
+        Ok(fresh.inspect(|fresh| {
+            self.rendered.lock().put(key, (revision, fresh.clone()), fresh.content.len())
+        }))
     }
 
     pub(super) fn index(&self, source: &Source, kind: Kind, filter: Filter) -> Result<Entry> {

@@ -57,7 +57,8 @@ pub struct GitHub {
     hosts: Hosts,
     remotes: Remotes,
     readers: Readers,
-    rendered: Mutex<SizedLru<Rendering, Document>>,
+    /// Each with the revision of the store that it was made from.
+    rendered: Mutex<SizedLru<Rendering, (u64, Document)>>,
     diffs: Mutex<SizedLru<DiffKey, Arc<Diff>>>,
 }
 

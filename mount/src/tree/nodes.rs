@@ -144,6 +144,7 @@ impl Nodes {
         if node.lookups == 0
             && let Some(node) = self.by_id.remove(&id)
         {
+            self.recent.remove(&id);
             if self.steady_folders.get(&node.path) == Some(&id) {
                 self.steady_folders.remove(&node.path);
             }
