@@ -7,6 +7,7 @@ use serde_yaml::Value;
 use super::{Action, Done, PLUGIN};
 use crate::error::{Code, Context, Result};
 use crate::files;
+use crate::state::read_with_bom;
 
 const BOM: &str = "\u{feff}";
 /// Ends the line that is ours.
@@ -67,8 +68,7 @@ impl Change {
     pub fn plan(path: &Path, row: Option<serde_json::Value>) -> Result<Self> {
         // It may be a link into the user's dotfiles.
         let (is_link, path) = (path.is_symlink(), path.canonicalize().unwrap_or(path.to_owned()));
-        let read = files::exists(&path).then(|| std::fs::read_to_string(&path)).transpose();
-        let before = read.context(format_args!("read {}", path.display()))?.unwrap_or_default();
+        let before = read_with_bom(&path)?.unwrap_or_default();
         let (bom, text) = before.split_at(if before.starts_with(BOM) { BOM.len() } else { 0 });
         let theirs = without_ours(text);
         let is_blank = serde_yaml::from_str(&theirs).is_ok_and(|all: Value| all.is_null());

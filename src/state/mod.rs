@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub use self::config::{Config, GitHubSettings, RunSettings, Sharing, WorktreeSettings};
-pub use self::store::{Store, read_text, write_durably};
+pub use self::store::{Store, read_text, read_with_bom, write_durably};
 use crate::error::{Code, Context, Result};
 
 #[derive(Debug, Clone)]

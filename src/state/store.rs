@@ -14,6 +14,11 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Reads a text file that a user may have edited. `None` if there is no such file.
 pub fn read_text(path: &Path) -> Result<Option<String>> {
+    Ok(read_with_bom(path)?.map(|text| text.trim_start_matches('\u{feff}').to_owned()))
+}
+
+/// The same, for a file that is to be written back as it was.
+pub fn read_with_bom(path: &Path) -> Result<Option<String>> {
     let mut text = String::new();
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
     {
@@ -23,9 +28,7 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
             path.display(),
             MAX_FILE_BYTES >> 20
         ))),
-        read => read
-            .map(|_| Some(text.trim_start_matches('\u{feff}').to_owned()))
-            .context(format_args!("read {}", path.display())),
+        read => read.map(|_| Some(text)).context(format_args!("read {}", path.display())),
     }
 }
 

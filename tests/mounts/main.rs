@@ -13,6 +13,7 @@ mod limits;
 mod locks;
 mod mirror;
 mod model;
+mod oversized;
 mod page;
 mod processes;
 mod roots;
