@@ -139,10 +139,13 @@ const SCENARIOS = {
     await save(page)
     assert.match(file(), /links:\s+- id: second\s+prompt: &x Go\s+- id: three/)
 
+    for (const text of ['5', '']) await fill(page, 'Most tokens', text)
+    for (const text of ['m', '']) await fill(steps, 'Model', text)
     await fill(steps, 'Id', 'last')
     await press(steps, 'Add a gate')
     await save(page)
     assert.match(file(), /id: last[^]*gates/)
+    assert.doesNotMatch(file(), /limits|model/)
 
     await press(page, 'YAML')
     await page.getByLabel('YAML').press('Control+End')

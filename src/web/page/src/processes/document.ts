@@ -1,6 +1,6 @@
 /** Changes to a YAML text that keep its comments. */
 
-import { type Document, isAlias, isCollection, isNode, isScalar, isSeq, parseDocument, visit } from 'yaml'
+import { type Document, isAlias, isCollection, isMap, isNode, isScalar, isSeq, parseDocument, visit } from 'yaml'
 
 export type Path = (string | number)[]
 
@@ -53,6 +53,21 @@ export function set(text: string, path: Path, value: unknown): string {
   return edited(text, (document) => {
     if (isShared(document, path)) throw new Error('alias')
     put(document, path, value)
+  })
+}
+
+/** Drops a key whose field was emptied, and the group that held nothing else. One with a comment stays. */
+export function prune(text: string, path: Path): string {
+  return edited(text, (document) => {
+    for (const place of path.length === 2 ? [path, path.slice(0, 1)] : [path]) {
+      const around = document.getIn(place.slice(0, -1), true)
+      if (!isMap(around) || isShared(document, place)) return
+      const pair = around.items.find(({ key }) => isScalar(key) && key.value === place.at(-1))
+      const value = pair?.value
+      const isEmpty = isCollection(value) ? !value.items.length : isScalar(value) && (value.value ?? '') === ''
+      const hasComment = [pair?.key, value].some((node) => isNode(node) && (node.comment || node.commentBefore))
+      if (isEmpty && !hasComment) around.delete(place.at(-1))
+    }
   })
 }
 

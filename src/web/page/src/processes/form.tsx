@@ -4,7 +4,7 @@ import { useId, useMemo, useRef, useState } from 'preact/hooks'
 import { call } from '../api'
 import { Field, notify } from '../controls'
 import { t } from '../words'
-import { type Path, append, at, move, read, set } from './document'
+import { type Path, append, at, move, prune, read, set } from './document'
 import type { Draft } from './draft'
 import { GROUPS, type Key, type List, PHASES } from './fields'
 
@@ -46,6 +46,8 @@ function Input({ sheet, path, spec }: { sheet: Sheet; path: Path; spec: Key }) {
     },
     onBlur: async () => {
       if (isRenaming && typed !== undefined && typed !== shown) await sheet.renameStep(shown, typed).catch(notify)
+      // Not before, so that a key that is typed anew keeps its place.
+      if (!isRenaming && typed === '') sheet.edit((text) => prune(text, path))
       setTyped(undefined)
     },
   }
