@@ -55,6 +55,14 @@ fn follow(page: &str, first: &str) {
 }
 
 #[test]
+fn the_readmes_everyday_commands_work() {
+    let everyday =
+        examples(include_str!("../../README.md"), "sh\ncargo install --locked --path .")[0];
+    // The server itself would never end.
+    follow(&format!("```sh{}```", everyday.replace("dsh web", "dsh web --help")), "");
+}
+
+#[test]
 fn the_guide_works_from_top_to_bottom() {
     follow(page!("guide"), "");
 }
