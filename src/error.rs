@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt::Display;
 use std::io;
+use std::thread::ScopedJoinHandle;
 
 use dsh_vfs_mount::Errno;
 use serde::{Deserialize, Serialize};
@@ -105,4 +106,9 @@ impl<T, E: Display + Any> Context<T> for std::result::Result<T, E> {
             code.because(format!("cannot {what}: {cause}"))
         })
     }
+}
+
+/// The outcome of work that was done beside the caller's.
+pub fn joined<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
+    thread.join().unwrap_or_else(|_| Err(Code::Failed.because("a check failed unexpectedly")))
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::record::Artifact;
-use crate::error::{Code, Context, Result};
+use crate::error::{Code, Context, Result, joined};
 use crate::files;
 use crate::git::{Git, GitConfig, Repository, path_from, records};
 
@@ -120,10 +120,12 @@ impl Snapshots {
 
     /// Not with `git add`, which runs git in each submodule, under that submodule's config.
     pub fn take(&mut self) -> Result<String> {
-        let listed = self
-            .git()
-            .args(["ls-files", "-z", "--modified", "--others", "--exclude-standard"])
-            .run()?;
+        let list = |which: &[&str]| self.git().args(["ls-files", "-z"]).args(which).run();
+        // One git would walk the tree for each in turn.
+        let listed = std::thread::scope(|scope| {
+            let tracked = scope.spawn(|| list(&["--modified"]));
+            Result::Ok([list(&["--others", "--exclude-standard"])?, joined(tracked)?].concat())
+        })?;
         let (mut paths, mut bytes) = (Vec::new(), 0);
         self.too_large.clear();
         self.has_nested = records(&listed).any(|name| name.ends_with(b"/"));

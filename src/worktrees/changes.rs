@@ -5,8 +5,8 @@ use std::thread;
 
 use super::record::{MadeKind, Record};
 use super::site::Site;
-use super::{Leases, joined, submodules};
-use crate::error::{Context, Result};
+use super::{Leases, submodules};
+use crate::error::{Context, Result, joined};
 use crate::files;
 use crate::git::{Git, GitConfig, Repository, path_from, records};
 

@@ -23,7 +23,6 @@ mod views;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::ScopedJoinHandle;
 
 use dsh_vfs_mount::{Boundary, Changes};
 use jiff::Timestamp;
@@ -37,7 +36,7 @@ pub use self::scope::Scope;
 pub use self::setup::Outcome;
 use self::site::{Lock, Site};
 pub use self::slug::Slug;
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Result};
 use crate::files;
 use crate::git::{GitConfig, Repository, Trust};
 use crate::roots::{Root, RootName, Roots};
@@ -128,10 +127,6 @@ fn new_id() -> String {
         Timestamp::now().as_microsecond(),
         getrandom::u32().unwrap_or_default()
     )
-}
-
-fn joined<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
-    thread.join().unwrap_or_else(|_| Err(Code::Failed.because("a check failed unexpectedly")))
 }
 
 /// Fails on the first lease record that cannot be read.
