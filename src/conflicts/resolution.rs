@@ -27,7 +27,6 @@ pub fn check_content(content: &[u8]) -> Result<()> {
             number.iter().all(u8::is_ascii_digit) && rest.contains_str("`, lines ")
         })
     };
-    let only = without_bom(content).trim_ascii_end();
     Err(if without_bom(content).is_empty() {
         invalid(
             "the resolution is empty",
@@ -40,17 +39,46 @@ pub fn check_content(content: &[u8]) -> Result<()> {
             "the resolution is an edited copy of `all`",
             "Edit each conflict's own block, or write lines such as `3: @theirs`.",
         )
-    } else if let Some(token) = TOKENS
-        .iter()
-        .find(|token| token.as_bytes() != only && only.eq_ignore_ascii_case(token.as_bytes()))
-    {
-        invalid(
-            format!("{:?} may be a token or literal text", only.as_bstr()),
-            &format!("Write {token} for the token."),
-        )
     } else {
         return Ok(());
     })
+}
+
+fn is_token(line: &[u8]) -> bool {
+    TOKENS.iter().any(|token| token.as_bytes() == line.trim_ascii_end())
+}
+
+/// The token that a word is, or is one typing slip away from.
+fn token_near(word: &[u8]) -> Option<&'static str> {
+    let is_near = |token: &&str| match word.starts_with(b"@") {
+        true => {
+            word.len().abs_diff(token.len()) <= 1
+                && strsim::osa_distance(&word.to_str_lossy().to_lowercase(), token) <= 1
+        }
+        false => word.eq_ignore_ascii_case(&token.as_bytes()[1..]),
+    };
+    TOKENS.into_iter().find(is_near)
+}
+
+/// Refuses content that has nothing but tokens and slips for them. A line that a side holds is no slip.
+fn check_for_slips(content: &[u8], is_held: impl Fn(&[u8]) -> bool) -> Result<()> {
+    let lines = || without_bom(content).lines().filter(|line| !line.trim_ascii().is_empty());
+    let meant = |line: &[u8]| {
+        let mut words = line.trim_ascii_end().split_str(" ").map(token_near);
+        words.next()?.filter(|_| words.all(|word| word.is_some()))
+    };
+    if lines().all(|line| meant(line).is_some())
+        && let Some(line) = lines().find(|line| !is_token(line) && !is_held(line))
+        && let Some(token) = meant(line)
+    {
+        return Err(invalid(
+            format!("{:?} may be a token or literal text", line.as_bstr()),
+            &format!(
+                "Write {token} on a line of its own for the token. For that text, edit the file itself."
+            ),
+        ));
+    }
+    Ok(())
 }
 
 /// Whether a line names conflicts by number and ends in a token, however it is punctuated.
@@ -149,6 +177,7 @@ pub fn expand(
         let lines = [&ours, &theirs].map(|side| without_bom(side).lines_with_terminator());
         lines.into_iter().flatten().map(without_ending).collect::<HashSet<_>>()
     });
+    check_for_slips(content, |line| held.contains(line))?;
     // A marker that a side already holds is not added by keeping it.
     let check = |lines: &[u8], sizes: &[usize]| {
         let is_marker = |line: &&[u8]| {
@@ -200,8 +229,7 @@ pub fn expand(
         if without_bom(content).trim_ascii() == b"@delete" { b"@delete" } else { content };
     for line in without_bom(content).lines_with_terminator().map(without_ending) {
         // An indented token is literal, but spaces after one cannot be seen.
-        let is_token = TOKENS.iter().any(|token| token.as_bytes() == line.trim_ascii_end());
-        match if is_token { line.trim_ascii_end() } else { line } {
+        match if is_token(line) { line.trim_ascii_end() } else { line } {
             b"@ours" => keep(&ours).and_then(|()| add(&ours, false))?,
             b"@theirs" => keep(&theirs).and_then(|()| add(&theirs, false))?,
             b"@both" => [&ours, &theirs]

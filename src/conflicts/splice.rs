@@ -33,7 +33,7 @@ pub struct Commit {
 pub fn stale(number: u64) -> Error {
     Code::Invalid
         .because(format!(
-            "there is no conflict {number}: it is resolved, or stale because its text has changed"
+            "there is no conflict {number}: the number is wrong, or it is resolved, or stale because its text has changed"
         ))
         .hint("Read the checkout's index.md under conflicts/ for the current numbers.")
 }

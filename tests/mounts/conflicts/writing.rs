@@ -18,6 +18,9 @@ fn f4_f6_each_way_of_writing_resolves_and_git_sees_it_at_once() {
         ("exec 5> 3/block; echo @ours >&5; echo @theirs >&5; exec 5>&-", "1\n2\n"),
         ("exec 5> all; echo '1: @ours' >&5; echo '#3 = @base' >&5; exec 5>&-", "0\n"),
         ("echo x > ../../conflict:/3", "x\n"),
+        ("echo yours > 3/block", "yours\n"),
+        ("echo ' @thiers' > 3/block", " @thiers\n"),
+        ("printf '@Delete\\nvoid f();' > 3/block", "@Delete\nvoid f();\n"),
     ] {
         let check = "[ $(stat -c %s ../../roots/app/b) = $(stat -c %s ~/app/b) ]; test ! -e 3";
         repo.world.sh(&repo.folder, &format!("stat ../../roots/app/b; {script}; {check}")).ok();
@@ -33,6 +36,11 @@ fn a_refusal_changes_nothing_and_gives_its_reason() {
         ("1/block", "<<<<<<< HEAD\nx\n", "conflict marker"),
         ("1/block", "top 1\n=======\ntop 2\n", "conflict marker"),
         ("1/block", "@Theirs\n", "Write @theirs"),
+        ("1/block", "@ours\r\n@thiers\r\n", "Write @theirs"),
+        ("1/block", "@our", "Write @ours"),
+        ("1/block", "@theirs @ours\n", "on a line of its own"),
+        ("all", "theirs\n", "Write @theirs"),
+        ("all", "@both.\n", "Write @both"),
         ("1/block", "1: @theirs\n", "is for `all`"),
         ("1/block", "@\0o\0", "UTF-16"),
         ("all", "## 1: `a`, lines 1-5\ntop 1\n", "edited copy"),
