@@ -1,5 +1,6 @@
 //! `mount`, `unmount` and `status`.
 
+use std::env::current_dir;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use dsh_vfs_mount::resolve_path;
 use humantime_serde::re::humantime::format_duration;
 use serde_json::json;
 
-use super::output::{Output, table};
+use super::output::{Output, note, table};
 use super::root;
 use crate::api::{Client, Status};
 use crate::daemon::{self, Daemon, Instance};
@@ -42,7 +43,16 @@ pub(super) fn mount(arguments: Mount, state: &StateFolder, output: Output) -> Re
     let finish = || add_roots_and_report(&client, asked.as_deref(), &roots, output);
     if !arguments.foreground {
         match client.status() {
-            Err(error) if error.code == Code::NotMounted => daemon::spawn(state, &mountpoint)?,
+            Err(error) if error.code == Code::NotMounted => {
+                let is_inside =
+                    mountpoint.canonicalize().is_ok_and(|it| current_dir().ok() == Some(it));
+                daemon::spawn(state, &mountpoint)?;
+                if is_inside {
+                    note(
+                        "warning: this shell is under the mount. Run `cd \"$PWD\"` to see the tree.",
+                    );
+                }
+            }
             running => drop(running?),
         }
         return finish();

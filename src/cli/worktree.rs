@@ -232,7 +232,7 @@ fn describe(released: &Released) -> Vec<String> {
     let Released { slug, branch, .. } = released;
     let mut lines = vec![match &released.path {
         Some(path) if released.kept => {
-            format!("Kept {slug} at {}, on the branch {branch}:", path.display())
+            format!("Kept {slug} at {}, with its branch {branch}:", path.display())
         }
         Some(_) if released.branch_kept => format!("Removed {slug}. Its branch {branch} stays."),
         Some(_) => {

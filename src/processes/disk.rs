@@ -119,7 +119,13 @@ fn outdated(place: &Place, expect: &Expect, found: Option<&[u8]>) -> Option<Erro
         }
         _ => return None,
     };
-    Some(Code::Conflict.because(cause).hint("Read it again and redo your change, or overwrite it."))
+    let hint = match expect {
+        Expect::Nothing => {
+            "Choose another name, or replace it with `dsh-vfs process save --overwrite`."
+        }
+        _ => "Read it again and redo your change, or overwrite it.",
+    };
+    Some(Code::Conflict.because(cause).hint(hint))
 }
 
 pub fn check_writable(library: Library) -> Result<()> {

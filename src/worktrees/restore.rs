@@ -57,7 +57,13 @@ impl Leases {
         let restored = self.finish_restoring(&site, &lock, record, &removal);
         drop(lock);
         self.show_changes(Caller::Api);
-        restored
+        let mut restored = restored?;
+        if id.is_none() && matches!(self.choose(scope, &slug, was_live), Ok(Some(_))) {
+            restored.warnings.push(format!(
+                "this is the latest {slug}. `dsh-vfs worktree list --removed` has the --id of an earlier one"
+            ));
+        }
+        Ok(restored)
     }
 
     fn check_restorable(&self, site: &Site, record: &Record, removal: &Removal) -> Result<()> {

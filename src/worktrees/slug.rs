@@ -41,7 +41,7 @@ impl Slug {
 fn fault(text: &str) -> Option<String> {
     let any_segment = |is_bad: fn(&str) -> bool| text.split('/').any(is_bad);
     Some(if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte)) {
-        "it may hold only letters, digits and . _ - /".into()
+        "it may hold only ASCII letters, digits and . _ - /".into()
     } else if any_segment(|segment| matches!(segment, "" | ".")) {
         "it has a part that is empty or \".\"".into()
     } else if any_segment(|segment| segment.len() > MAX_SEGMENT_BYTES) || text.len() > MAX_BYTES {

@@ -25,6 +25,15 @@ fn mount_is_safe_to_repeat_even_at_once() {
 }
 
 #[test]
+fn a_shell_that_the_mount_covers_is_told_so() {
+    let world = World::new();
+    for (folder, is_told) in [("dsh-vfs", true), ("other", false)] {
+        let ran = world.sh(&world.folder(folder), "dsh-vfs mount; dsh-vfs unmount");
+        assert_eq!((ran.code, ran.stderr.contains("cd \"$PWD\"")), (Some(0), is_told), "{ran:?}");
+    }
+}
+
+#[test]
 fn commands_say_when_nothing_is_mounted() {
     let world = World::new();
     world.cli(["status"]).refused("dsh-vfs mount");

@@ -181,6 +181,16 @@ fn a_lease_whose_branch_has_moved_on_comes_back_detached() {
 }
 
 #[test]
+fn a_restore_names_an_earlier_lease_of_the_same_slug() {
+    let project = Project::new();
+    let warnings = || project.sh("dsh-vfs worktree restore x 2>&1; dsh-vfs worktree remove x");
+    for has_earlier in [false, true] {
+        project.sh("dsh-vfs worktree create x; dsh-vfs worktree remove x");
+        assert_eq!(warnings().contains("an earlier one"), has_earlier);
+    }
+}
+
+#[test]
 fn a_failed_restore_blocks_nothing_and_can_be_repeated() {
     let prepare = "git config filter.key.smudge 'test ! -e ~/locked && cat'; git config filter.key.clean cat; git config filter.key.required true
         echo '*.txt filter=key' > .gitattributes; git add -A; git commit -qm filter";
