@@ -122,12 +122,10 @@ fn w17_changing_dependencies_in_a_lease_leaves_the_parents_whole() {
 #[test]
 fn a_ready_copy_is_used_only_while_it_matches_the_parent() {
     let project = Project::configured("", NODE_MODULES);
+    // A key's folder is deleted and made again for each copy.
     let ready = || {
-        project
-            .shelved("dependencies")
-            .iter()
-            .flat_map(|key| names(key).into_iter().map(|name| key.join(name)))
-            .next()
+        let first = |key: &std::path::PathBuf| Some(key.read_dir().ok()?.next()?.ok()?.path());
+        project.shelved("dependencies").iter().find_map(first)
     };
     let inode =
         |folder: &std::path::Path| std::os::unix::fs::MetadataExt::ino(&folder.metadata().unwrap());
