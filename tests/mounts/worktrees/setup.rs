@@ -1,7 +1,7 @@
 //! What a lease gets besides its checkout.
 
 use super::{ADD_SUBMODULE, Project};
-use crate::support::{eventually, names, read, write};
+use crate::support::{eventually, read, write};
 
 const NODE_MODULES: &str = "mkdir -p node_modules/{p,.bin}; echo p > node_modules/p/index.js; chmod +x node_modules/p/index.js
     ln -s ../p/index.js node_modules/.bin/p; ln -s $PWD/node_modules/p node_modules/absolute";
