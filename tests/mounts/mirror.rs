@@ -299,3 +299,18 @@ fn f8_a_read_only_mode_does_not_bind_the_creator() {
         .unwrap();
     assert_eq!(read(b.join("pack")), "obj");
 }
+
+#[test]
+fn a_running_program_cannot_be_truncated() {
+    let (world, m, b) = World::with_root();
+    let script = "
+import errno, os, shutil, subprocess, sys
+program = shutil.copy('/bin/sleep', sys.argv[1])
+child = subprocess.Popen([program, '10'])
+for access in os.O_WRONLY, os.O_RDWR, os.O_RDONLY:
+    try: os.open(program, access | os.O_TRUNC)
+    except OSError as error: print(errno.errorcode[error.errno])
+child.kill()";
+    assert_eq!(world.python(script, &[&m]).ok(), "ETXTBSY\n".repeat(3));
+    assert!(fs::read(b.join("sleep")).unwrap() == fs::read("/bin/sleep").unwrap());
+}

@@ -28,6 +28,8 @@ const SMALL_FILE_BYTES: u64 = 128 * 1024;
 const BULK_FILE_BYTES: u64 = 1024 * 1024;
 /// Descriptors that open files may not take, so that lookups and listings keep working.
 const RESERVED_DESCRIPTORS: u64 = 96;
+/// The kernel's `__FMODE_EXEC`, which marks the open of a program that is about to run.
+const FOR_EXEC: OFlags = OFlags::from_bits_retain(0x20);
 
 /// An open backing file.
 pub(super) struct Handle {
@@ -37,6 +39,7 @@ pub(super) struct Handle {
     pub place: Place,
     pub opener: u32,
     pub is_writable: bool,
+    is_running: bool,
     /// Reads are served from the kernel's page cache.
     pub is_cached: AtomicBool,
     pub has_flock: AtomicBool,
@@ -85,6 +88,13 @@ impl Mirror {
         self.nodes.lock().get(id).ok()?.handles().first().cloned()
     }
 
+    fn is_running(&self, id: NodeId) -> bool {
+        self.nodes
+            .lock()
+            .get(id)
+            .is_ok_and(|node| node.handles().iter().any(|open| open.is_running))
+    }
+
     pub(super) fn open_file(&self, id: NodeId, opening: &Opening<'_>) -> Result<Opened> {
         self.check_room(id)?;
         let mut found = self.find_to_open(id, opening)?;
@@ -93,6 +103,8 @@ impl Mirror {
             self.check_write(&found.place)?;
             match opening.is_writable() {
                 true => rustix::fs::ftruncate(&found.fd, 0)?,
+                // For a read-only open, the kernel checks this only after we have truncated.
+                false if self.is_running(id) => return Err(Errno::TXTBSY.into()),
                 false => drop(reopen(&found.fd, OFlags::WRONLY | OFlags::TRUNC)?),
             }
             if opening.drops_set_id {
@@ -187,6 +199,7 @@ impl Mirror {
             place,
             opener: opening.caller,
             is_writable: opening.is_writable(),
+            is_running: opening.flags.contains(FOR_EXEC),
             is_cached: AtomicBool::new(false),
             has_flock: AtomicBool::new(false),
         });
