@@ -34,8 +34,10 @@ impl<K: Hash + Eq, V: Clone> SizedLru<K, V> {
 
     /// Adds or replaces a value of this size.
     pub fn put(&mut self, key: K, value: V, bytes: usize) {
-        self.bytes += bytes + ENTRY_BYTES;
-        self.bytes -= self.entries.put(key, (value, bytes + ENTRY_BYTES)).map_or(0, |old| old.1);
+        let bytes = bytes + ENTRY_BYTES;
+        self.remove(&key);
+        self.entries.put(key, (value, bytes));
+        self.bytes += bytes;
         while self.bytes > self.most_bytes && self.entries.len() > ALWAYS_KEPT {
             self.bytes -= self.entries.pop_lru().map_or(0, |(_, old)| old.1);
         }

@@ -115,8 +115,7 @@ pub fn directives(content: &[u8]) -> Result<Option<BTreeMap<u64, &[u8]>>> {
     let mut chosen = BTreeMap::new();
     for line in lines {
         let hint = "Write only lines such as `3: @theirs`. Literal text for one conflict goes into its own block.";
-        let directive =
-            parts(line).filter(|(_, token)| TOKENS.iter().any(|known| known.as_bytes() == *token));
+        let directive = parts(line).filter(|(_, token)| is_token(token));
         let (number, token) = directive
             .ok_or_else(|| invalid(format!("{:?} is not a directive", line.as_bstr()), hint))?;
         if chosen.insert(number, token).is_some() {

@@ -3,12 +3,12 @@ use serde_json::{Value, json};
 use crate::support::{World, names, read};
 use crate::{drive, driver, edit_file, outside, read_file, tool, write_file};
 
-fn spawn(label: &str) -> Value {
+pub fn spawn(label: &str) -> Value {
     let prompt = format!("<{label}>");
     tool("subagent", json!({"description": label, "prompt": prompt, "run_in_background": false}))
 }
 
-fn session(label: &str, steps: Value) -> Value {
+pub fn session(label: &str, steps: Value) -> Value {
     json!({"match": format!("<{label}>"), "steps": steps})
 }
 

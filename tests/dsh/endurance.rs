@@ -194,9 +194,8 @@ fn many_clients_get_no_wrong_byte_while_everything_changes_behind_the_mount() {
         .set("GH_TOKEN", TOKEN)
         .configure("github: {max_age: 2s}");
     github.repo("o/r").fill(50, 2, "text");
-    let merge = "git init -q; git remote add origin https://github.com/o/r; echo a > c; git add .; git commit -qm a; git branch b; \
-                 echo ours > c; git commit -qam o; git checkout -q b; echo theirs > c; git commit -qam t; git checkout -q main; git merge b || true";
-    world.sh(&world.folder("app"), merge).ok();
+    world.stop_a_merge_in("app");
+    world.sh(&world.folder("app"), "git remote add origin https://github.com/o/r").ok();
     world.sh(&world.home, "dsh-vfs mount --root app; dsh-vfs worktree create l --root app; dsh-vfs process new one").ok();
     let run = world
         .cli(["run", "start", "lightweight-task", "--workspace", "app", "--wait", "--json"])

@@ -6,6 +6,7 @@ mod agents;
 mod conflicts;
 mod endurance;
 mod github;
+mod logs;
 mod manual;
 mod page;
 mod plugin;

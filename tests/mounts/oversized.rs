@@ -47,9 +47,7 @@ fn an_endless_input_to_a_command_or_a_save_is_refused() {
 #[test]
 fn a_huge_file_behind_the_mount_is_not_read() {
     let world = World::new();
-    let merge = "git init -q; echo a > c; git add .; git commit -qm a; git branch b; echo ours > c; git commit -qam o
-        git checkout -q b; echo theirs > c; git commit -qam t; git checkout -q main; git merge b || true";
-    world.sh(&world.folder("app"), merge).ok();
+    world.stop_a_merge_in("app");
     inflate(world.home.join("app/c"));
     inflate(world.folder(".ntd/processes").join("huge.yaml"));
     inflate(Log::answered(&world.home, "a", "p", "answer").path);

@@ -5,6 +5,7 @@
 pub mod github;
 pub mod logs;
 pub mod model;
+pub mod process_cases;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -142,6 +143,14 @@ impl World {
     pub fn add_clone(&self, folder: &str, origin: &str) {
         self.sh(&self.folder(folder), &format!("git init -q; git remote add origin {origin}")).ok();
         self.add_root(folder, &[]);
+    }
+
+    /// Makes a repository in which a merge has stopped at a conflict in the file `c`.
+    pub fn stop_a_merge_in(&self, folder: &str) {
+        let merge = "git init -q; side() { echo $1 > c; git add c; git commit -qm $1; }
+            side base; git branch b; side ours; git switch -q b; side theirs; git switch -q main
+            ! git merge b";
+        self.sh(&self.folder(folder), merge).ok();
     }
 
     pub fn folder(&self, name: impl AsRef<Path>) -> PathBuf {

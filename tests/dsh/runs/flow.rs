@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{ALWAYS, REVIEWER, Scene, hangs, says, scores, trail};
+use crate::support::process_cases::{self, Case};
 use crate::support::{read, write};
 use crate::{bash, tool, write_file};
 
@@ -231,6 +232,47 @@ fn each_template_runs_to_its_end() {
     scene.wait(&["start", "bug-fix", "--input", "x"], 0);
     let run = scene.wait(&["start", "planned-feature", "--input", "x"], 3);
     scene.wait(&["approve", run["id"].as_str().unwrap()], 0);
+}
+
+/// The reviewer is content, the artifacts are there, and a person approves each gate that waits.
+#[test]
+fn each_valid_case_runs_every_step_and_waits_only_at_a_persons_gate() {
+    let mut cases = process_cases::all();
+    cases.retain(|case| case.expected["valid"] == true);
+    assert!(!cases.is_empty());
+    for Case { name, bytes, expected } in cases {
+        let scene = Scene::new(&[(REVIEWER, ALWAYS, scores(100, "Good."))]);
+        write(scene.world.mount.join("processes/my/p.yaml"), bytes);
+        let process = scene.world.cli(["process", "show", "my/p.yaml", "--json"]).json();
+        let steps = process["definition"]["steps"].as_array().unwrap();
+        for artifact in steps.iter().flat_map(|step| step["artifacts"].as_array().unwrap()) {
+            let path = artifact["path"].as_str().unwrap();
+            let path =
+                scene.app.join(path.replace("{process_name}", process["name"].as_str().unwrap()));
+            scene.world.folder(path.parent().unwrap());
+            write(path, "Made.");
+        }
+        let follow = |words: &[&str]| -> Value {
+            serde_json::from_str(&scene.cli(&[words, &["--wait", "--json"]].concat()).stdout)
+                .unwrap()
+        };
+        let (mut run, mut approvals) = (follow(&["start", "my/p.yaml", "--input", "x"]), 0);
+        while let Some(gate) = run["flow"]["stage"]["waiting"]["gate"].as_u64() {
+            let step = steps.iter().find(|step| step["id"] == run["step"]).unwrap();
+            let kind = &step["gates"][gate as usize]["type"];
+            assert!(kind != "artifact_present" && kind != "ai_criteria_review", "{name}: {run:#}");
+            run = follow(&["approve", run["id"].as_str().unwrap()]);
+            approvals += 1;
+        }
+        let all_done: Vec<_> =
+            steps.iter().map(|step| format!("{}:done", step["id"].as_str().unwrap())).collect();
+        assert_eq!(
+            (&run["status"], trail(&run)),
+            (&json!("done"), all_done.join(" ")),
+            "{name}: {run:#}"
+        );
+        println!("{name}: {} steps, {approvals} approvals", expected["steps"]);
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use rustix::io::Errno;
 use serde_json::{Value, json};
 
 use super::{Scene, broken, process};
+use crate::support::process_cases::{self, Case};
 use crate::support::{errno, names, read, write};
 
 const OUR_CODES: [&str; 4] =
@@ -24,25 +25,12 @@ fn codes(verdict: &Value) -> Vec<String> {
     diagnostics(verdict).iter().map(short).collect()
 }
 
-/// `PROCESS_CASES` can name another folder with an `expected.json`.
 #[test]
 fn each_case_gets_the_plugins_verdict_from_validate_and_from_a_save() {
     let scene = Scene::new();
-    let (folder, expected) = match std::env::var("PROCESS_CASES") {
-        Ok(folder) => (Some(folder.clone()), read(Path::new(&folder).join("expected.json"))),
-        Err(_) => (None, include_str!("cases/expected.json").into()),
-    };
-    macro_rules! built_in {
-        ($($name:literal)*) => { [$((concat!($name, ".yaml"), &include_bytes!(concat!("cases/", $name, ".yaml"))[..])),*] };
-    }
-    let built_in = built_in!("anchors-merge" "bom-chinese" "duplicate-ids-crlf" "duplicate-key" "flow-targets"
-        "header-fields" "missing-blocks" "numeric-ids" "tab-indent" "top-level-list" "wrong-shapes");
-    let expected: Value = serde_json::from_str(&expected).unwrap();
-    for (index, (name, case)) in expected["files"].as_object().unwrap().iter().enumerate() {
-        let bytes = match &folder {
-            Some(folder) => fs::read(Path::new(folder).join(name)).unwrap(),
-            None => built_in.iter().find(|it| it.0 == name).unwrap().1.to_vec(),
-        };
+    for (index, Case { name, bytes, expected: case }) in
+        process_cases::all().into_iter().enumerate()
+    {
         for (kind, place) in [("experts", ".dsh/experts"), ("skills", ".ntd/bundled/skills")] {
             _ = fs::remove_dir_all(scene.world.home.join(place));
             for name in case["refs"][kind].as_array().into_iter().flatten() {
