@@ -167,7 +167,10 @@ impl Boundary {
 
     /// Changes a view's settings for every later request.
     pub fn update_view(&self, view: &View, settings: ViewSettings) {
-        self.change_views(|_| *view.settings.write() = Some(settings));
+        // Callers update all their views at each change, and one change looks at every view.
+        if view.settings.read().as_ref() != Some(&settings) {
+            self.change_views(|_| *view.settings.write() = Some(settings));
+        }
     }
 
     /// Ends access through a view. Only files that are already open stay usable.

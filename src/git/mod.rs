@@ -17,7 +17,7 @@ pub use self::trust::Trust;
 use crate::error::{Code, Result};
 
 /// Where a checkout's parts are, as real paths.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Repository {
     /// The top of the working tree, which `core.worktree` can move.
     pub top: PathBuf,

@@ -94,12 +94,18 @@ impl Leases {
     pub(super) fn show_changes(&self, caller: Caller) {
         let mut views = self.views.0.lock();
         let (mut before, mut changed) = (std::mem::take(&mut *views), Vec::new());
+        // Many leases share few repositories, and each answer takes a pass over the roots.
+        let mut homes = HashMap::new();
         // A release that is under way may yet be taken back.
         for record in
             self.records.matching(|record| matches!(record.phase, Phase::Live | Phase::Removing(_)))
         {
-            let Some(root) = self.roots.at(&record.root) else { continue };
-            let read_only = root.read_only || self.check_access(&record.parent).is_err();
+            let (root, is_barred) =
+                homes.entry((record.root.clone(), record.parent.clone())).or_insert_with(|| {
+                    (self.roots.at(&record.root), self.check_access(&record.parent).is_err())
+                });
+            let Some(root) = root else { continue };
+            let read_only = root.read_only || *is_barred;
             let settings = ViewSettings {
                 at: tree_path(&root.name, &record.slug),
                 read_only,
