@@ -27,17 +27,6 @@ fn overhead(world: &World, workspace: &Path) -> (Duration, String) {
     ((whole - own) / STEPS, run["id"].as_str().unwrap().into())
 }
 
-/// Adds copies of a run's record, and mounts afresh.
-pub fn multiply(world: &World, id: &str, count: usize) {
-    let runs = world.state.join("runs");
-    let record = read(runs.join(id).join("run.json"));
-    world.cli(["unmount"]).ok();
-    for copy in (0..count).map(|index| format!("run-{index:08x}")) {
-        write(world.folder(runs.join(&copy)).join("run.json"), record.replace(id, &copy));
-    }
-    world.cli(["mount"]).ok();
-}
-
 pub fn compare(corpus: Option<&Path>) {
     let mut world = World::new();
     let change = json!({"tool": "bash", "args": {"command": "date +%N >> changed", "description": "Change"}});
@@ -58,7 +47,7 @@ pub fn compare(corpus: Option<&Path>) {
         println!("| the same in the corpus | {} |", milliseconds(overhead(&world, corpus).0));
     }
     for count in [1000, 10_000] {
-        multiply(&world, &id, count);
+        world.copy_run(&id, count);
         let index = || timed(|| fs::read(world.mount.join("runs/index.md")).unwrap()).0;
         println!("| `index.md` of {count}, straight after the mount | {} |", milliseconds(index()));
         println!(

@@ -12,7 +12,7 @@ use crate::support::logs::Log;
 use crate::support::model::{Model, browse};
 use crate::support::{PROGRAM, World, names, read, write};
 use crate::work::timed;
-use crate::{processes, run, runs};
+use crate::{processes, run};
 
 type Way<'a> = Option<&'a dyn Fn()>;
 
@@ -48,7 +48,7 @@ fn fill(world: &World, github: &GitHub, scale: usize) -> String {
     let words = ["run", "start", "lightweight-task", "--workspace", "root-2", "--wait", "--json"];
     let started: Value = serde_json::from_str(&world.cli(words).stdout).unwrap();
     let id = started["id"].as_str().unwrap();
-    runs::multiply(world, id, 100 * scale - 1);
+    world.copy_run(id, 100 * scale - 1);
     id.into()
 }
 

@@ -15,6 +15,7 @@ mod roots;
 mod runs;
 #[path = "../support/mod.rs"]
 mod support;
+mod views;
 mod worktrees;
 
 use std::path::Path;

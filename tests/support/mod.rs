@@ -165,6 +165,17 @@ impl World {
         (added["mount_path"].as_str().unwrap().into(), backing)
     }
 
+    /// Adds copies of a run's record, and mounts afresh.
+    pub fn copy_run(&self, id: &str, count: usize) {
+        let runs = self.state.join("runs");
+        let record = read(runs.join(id).join("run.json"));
+        self.cli(["unmount"]).ok();
+        for copy in (0..count).map(|index| format!("run-{index:08x}")) {
+            write(self.folder(runs.join(&copy)).join("run.json"), record.replace(id, &copy));
+        }
+        self.cli(["mount"]).ok();
+    }
+
     /// A command with this world's environment and a time limit.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let programs = Path::new(PROGRAM).parent().unwrap().display();

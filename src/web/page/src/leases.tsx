@@ -30,12 +30,12 @@ export function Leases() {
   const removed = useLive<RemovedLease[]>('removed-worktrees', 5000)
   const liveRow = (lease: Lease) => (
     <tr key={lease.id}>
-      <th title={lease.path}>{lease.slug}</th>
-      <td>{lease.root}</td>
-      <td>{lease.owner}</td>
+      <th class="wraps" title={lease.path}>{lease.slug}</th>
+      <td class="wraps">{lease.root}</td>
+      <td class="wraps">{lease.owner}</td>
       <td class="tight">{when(lease.created)}</td>
       <td><Badge word={examined.get(lease.id)?.status ?? 'Loading…'} /></td>
-      <td>{examined.get(lease.id)?.changes.map((change) => <div>{change}</div>)}</td>
+      <td class="wraps">{examined.get(lease.id)?.changes.map((change) => <div>{change}</div>)}</td>
       <td class="actions">
         <button onClick={attempt(() => takeAway(lease, 'release'), live, removed)}>{t('Release')}</button>
         <button onClick={attempt(() => askToDiscard(lease, examined.get(lease.id)?.changes), live, removed)}>{t('Discard')}</button>
@@ -44,8 +44,8 @@ export function Leases() {
   )
   const removedRow = (lease: RemovedLease) => (
     <tr key={lease.id}>
-      <th>{lease.slug}</th>
-      <td>{lease.root}</td>
+      <th class="wraps">{lease.slug}</th>
+      <td class="wraps">{lease.root}</td>
       <td class="tight">{when(lease.removed)}</td>
       <td class="tight">{when(lease.restorable_until)}</td>
       <td class="actions">

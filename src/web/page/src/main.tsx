@@ -10,15 +10,19 @@ import { language, t } from './words'
 import './style.css'
 
 const VIEWS = { roots: 'Roots', leases: 'Leases', processes: 'Processes', runs: 'Runs' } as const
+const PREFERS_DARK = matchMedia('(prefers-color-scheme: dark)')
 
 function theme(): string {
-  return localStorage.getItem('theme') ?? (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light')
+  return localStorage.getItem('theme') ?? (PREFERS_DARK.matches ? 'dark' : 'light')
 }
 
 function Page() {
   const [, setVersion] = useState(0)
   const redraw = () => setVersion((version) => version + 1)
-  useEffect(() => addEventListener('hashchange', redraw), [])
+  useEffect(() => {
+    addEventListener('hashchange', redraw)
+    PREFERS_DARK.addEventListener('change', redraw)
+  }, [])
   useLayoutEffect(() => {
     document.documentElement.lang = language()
     document.documentElement.dataset.theme = theme()

@@ -42,7 +42,7 @@ export function Roots() {
     const move = (by: number) => attempt(async () => all[index + by] && edit(root, { position: index + 1 + by }), live)
     return (
       <tr key={root.path}>
-        <th>{root.name}</th>
+        <th class="wraps">{root.name}</th>
         <td><code>{root.path}</code></td>
         <td><Badge word={root.status} /></td>
         <td>

@@ -1,4 +1,5 @@
 import type { ComponentChildren } from 'preact'
+import { useEffect, useRef } from 'preact/hooks'
 
 /** A list of links that is one stop for Tab, and is walked with the arrow keys. */
 export function LinkList({ label, children }: { label: string; children: ComponentChildren }) {
@@ -21,8 +22,12 @@ interface LinkProps {
 }
 
 export function Link({ href, isCurrent, title, detail, children }: LinkProps) {
+  const link = useRef<HTMLAnchorElement>(null)
+  useEffect(() => {
+    if (isCurrent) link.current?.scrollIntoView({ block: 'nearest' })
+  }, [isCurrent])
   return (
-    <a href={href} tabIndex={-1} aria-current={isCurrent ? 'page' : undefined}>
+    <a ref={link} href={href} tabIndex={-1} aria-current={isCurrent ? 'page' : undefined}>
       <span class="title">{title}</span>
       {children}
       <span class="muted detail">{detail}</span>

@@ -44,7 +44,7 @@ export function Editor({ draft, isReadOnly, jump }: { draft: Draft; isReadOnly: 
     const extensions = [
       [lintGutter(), lineNumbers(), history(), highlightActiveLine(), EditorView.lineWrapping],
       [yaml(), syntaxHighlighting(COLOURS), keymap.of([...defaultKeymap, ...historyKeymap, ...searchKeymap])],
-      [EditorState.readOnly.of(isReadOnly), EditorView.contentAttributes.of({ 'aria-label': 'YAML' }), onEdit],
+      [EditorState.readOnly.of(isReadOnly), EditorView.contentAttributes.of({ 'aria-label': 'YAML', tabindex: '0' }), onEdit],
     ]
     view.current = new EditorView({ parent: place.current!, doc: draft.text, extensions })
     return () => view.current?.destroy()

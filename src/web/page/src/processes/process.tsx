@@ -96,7 +96,7 @@ function Views({ process, live, library }: { process: Process; live: Live<Proces
           ? <Badge word="Read-only" />
           : <button class="primary" title="Ctrl+S" disabled={!isDirty || !analysis.valid} onClick={saveNow}>{t('Save')}</button>}
       </div>
-      <div class="pane">
+      <div class="pane" tabIndex={tab === 'Form' || tab === 'YAML' ? undefined : 0}>
         {tab === 'Overview' && <Overview analysis={analysis} path={process.mount_path} />}
         {tab === 'Structure' && <Structure definition={analysis.definition} />}
         {tab === 'Form' && <Form draft={draft} isReadOnly={isReadOnly} />}

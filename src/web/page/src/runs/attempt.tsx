@@ -47,9 +47,11 @@ export function AttemptView({ run, attempt, isLatest }: { run: string; attempt: 
           {score !== null && ` ${score} ${passed ? '≥' : '<'} ${min_score}`} <span class="muted">{reason}</span>
         </p>
       ))}
-      {artifacts.map(({ path, additions, deletions }) => (
-        <div><code>{path}</code> {additions !== null && <><span class="success">+{additions}</span> <span class="failure">−{deletions}</span></>}</div>
-      ))}
+      <div class="artifacts" tabIndex={0} hidden={!artifacts.length}>
+        {artifacts.map(({ path, additions, deletions }) => (
+          <div><code>{path}</code> {additions !== null && <><span class="success">+{additions}</span> <span class="failure">−{deletions}</span></>}</div>
+        ))}
+      </div>
       {attempt.artifacts_note && <p class="muted">{attempt.artifacts_note}</p>}
       {artifacts.length > 0 && <Patch path={file('changes.patch')} />}
       <button class="quiet" aria-expanded={showsPrompt} onClick={() => setShowsPrompt(!showsPrompt)}>{t('Prompt')} {showsPrompt ? '▾' : '▸'}</button>
