@@ -16,6 +16,14 @@ pub fn one_line(text: impl AsRef<std::ffi::OsStr>) -> String {
     line
 }
 
+/// At most this many characters, of which the last says if there were more.
+pub fn shortened(text: &str, most: usize) -> String {
+    match text.chars().nth(most) {
+        Some(_) => text.chars().take(most.saturating_sub(1)).chain(['…']).collect(),
+        None => text.into(),
+    }
+}
+
 /// A table's cell that the text cannot end.
 pub fn cell(text: &str) -> String {
     one_line(text.replace('\n', " ").replace('\\', r"\\").replace('|', r"\|"))

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::FOLDER;
-use crate::markdown::{code, one_line};
+use crate::markdown::{code, one_line, shortened};
 use crate::session_log::{Header, Log, Usage};
 use crate::state::read_text;
 
@@ -94,7 +94,7 @@ impl Shown {
             let warning = "> This sub-agent's log is damaged, so its answer may be missing";
             said.text = format!("{warning}: {why}.\n\n{}", said.text).into();
         }
-        let label: String = status.label.unwrap_or("").chars().take(MAX_LABEL_CHARACTERS).collect();
+        let label = shortened(status.label.unwrap_or(""), MAX_LABEL_CHARACTERS);
         let started = status.created_at.map_or("no time".into(), |time| format!("{time:.0}"));
         let label = if label.is_empty() { "no label".into() } else { code(label) };
         let json = serde_json::to_string_pretty(&status).unwrap_or_default();

@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{Confinement, GitConfig};
 use crate::error::{Code, Context, Result};
-use crate::markdown::one_line;
+use crate::markdown::{one_line, shortened};
 
 const DEADLINE: Duration = Duration::from_secs(600);
 const MAX_ERROR_CHARACTERS: usize = 2000;
@@ -156,7 +156,7 @@ impl Git {
         let cause: String = if said.is_empty() {
             output.status.to_string()
         } else {
-            one_line(said).chars().take(MAX_ERROR_CHARACTERS).collect()
+            shortened(&one_line(said), MAX_ERROR_CHARACTERS)
         };
         Err(Code::Failed.because(format!("git {verb} failed: {cause}")))
     }

@@ -21,7 +21,7 @@ use url::Url;
 use super::failure::{Cause, Failure, Result};
 use super::limits::Limits;
 use super::model;
-use crate::markdown::one_line;
+use crate::markdown::{one_line, shortened};
 
 pub const PUBLIC_API: &str = "https://api.github.com";
 pub const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -194,7 +194,7 @@ impl Client {
     /// Makes somebody else's message safe to show.
     fn quoted(&self, text: &str) -> String {
         let text = self.token.as_ref().map_or(text.into(), |token| text.replace(token, "[token]"));
-        one_line(text).chars().take(MAX_MESSAGE_CHARACTERS).collect()
+        shortened(&one_line(text), MAX_MESSAGE_CHARACTERS)
     }
 
     /// Sends one request within the limits. A status of 400 or more is a failure.

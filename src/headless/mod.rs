@@ -19,6 +19,7 @@ use serde_json::json;
 pub use self::environment::{Environment, Variables};
 pub use self::processes::attend;
 use crate::error::{Context, Result};
+use crate::markdown::shortened;
 use crate::session_log::{Log, Usage, folders_in};
 use crate::state::{create_private_folder, read_text};
 
@@ -188,5 +189,5 @@ impl Session {
 }
 
 fn start_of(text: &str) -> String {
-    text.chars().take(MAX_COMPLAINT_CHARACTERS).collect()
+    shortened(text, MAX_COMPLAINT_CHARACTERS)
 }

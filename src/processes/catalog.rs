@@ -18,6 +18,7 @@ use super::disk::{Disk, Folder};
 use super::place::{Library, Place};
 use super::rules::Catalogues;
 use crate::files::ctime;
+use crate::markdown::shortened;
 use crate::state::Homes;
 
 /// A file can change again within one tick of its disk's clock, and keep its times.
@@ -88,7 +89,7 @@ impl Known {
         }
         let texts = [place.path(), &header.name, &header.display_name, &header.description];
         let searched = texts.join("\n").to_lowercase();
-        header.description = header.description.chars().take(MAX_DESCRIPTION_CHARACTERS).collect();
+        header.description = shortened(&header.description, MAX_DESCRIPTION_CHARACTERS);
         let modified = found.as_ref().and_then(|found| found.modified().ok());
         let row = Row {
             id: place.to_string(),

@@ -12,6 +12,7 @@ use super::snapshots::Snapshots;
 use super::{Runs, verdict};
 use crate::error::{Code, Context, Result};
 use crate::headless::{Environment, Outcome, Session, Task};
+use crate::markdown::shortened;
 use crate::processes::{Definition, Gate, Header, Step};
 use crate::state::{create_private_folder, write_durably};
 
@@ -268,12 +269,8 @@ impl<'a> Driver<'a> {
             let outcome = session
                 .run(&task, environment, |progress| self.live.note(Reporter::Reviewer, progress));
             self.count_review(&outcome)?;
-            let unreadable = || {
-                format!(
-                    "it answered {:?}",
-                    outcome.progress.output.chars().take(200).collect::<String>()
-                )
-            };
+            let unreadable =
+                || format!("it answered {:?}", shortened(&outcome.progress.output, 200));
             answer = outcome.error.clone().map_or_else(
                 || verdict::read(&outcome.progress.output).ok_or_else(unreadable),
                 Err,

@@ -34,6 +34,7 @@ pub use self::render::{attempt_line, status_page};
 pub use self::tree::Folder;
 use crate::error::{Code, Context, Result};
 use crate::headless::{Environment, Variables};
+use crate::markdown::shortened;
 use crate::processes::{Definition, Header, Processes};
 use crate::state::{Homes, RunSettings, StateFolder, create_private_folder};
 use crate::worktrees::{Caller, Leases, NewLease};
@@ -204,7 +205,7 @@ impl Runs {
             .unwrap_or(analysis.header.title());
         let heading = Heading {
             status: Status::Queued,
-            title: line.trim().chars().take(MAX_TITLE_CHARACTERS).collect(),
+            title: shortened(line.trim(), MAX_TITLE_CHARACTERS),
             step: first.id.clone(),
             created: now,
             updated: now,

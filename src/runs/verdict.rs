@@ -2,6 +2,8 @@
 
 use serde_json::{Deserializer, Value, json};
 
+use crate::markdown::shortened;
+
 /// The verdict comes last, and the search for it is not linear.
 const MAX_SEARCHED_BYTES: usize = 64 << 10;
 const MAX_REASON_CHARACTERS: usize = 4000;
@@ -61,7 +63,7 @@ pub fn read(answer: &str) -> Option<(u8, String)> {
         rating.map(|score| json!({"score": score, "reason": answer})).or(last.map(|it| it.1))?;
     let reason =
         field(&verdict, "reason").map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into));
-    let reason = reason.unwrap_or_default().trim().chars().take(MAX_REASON_CHARACTERS).collect();
+    let reason = shortened(reason.unwrap_or_default().trim(), MAX_REASON_CHARACTERS);
     Some((score_of(field(&verdict, "score")?)?, reason))
 }
 

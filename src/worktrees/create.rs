@@ -18,7 +18,7 @@ use crate::error::{Code, Result, joined};
 use crate::files;
 use crate::git::pointer;
 use crate::git::{GitConfig, Repository};
-use crate::markdown::one_line;
+use crate::markdown::{one_line, shortened};
 use crate::roots::Root;
 
 /// In the lease's git folder: its index as checkout left it, which says what can be recycled.
@@ -85,7 +85,7 @@ impl Leases {
                     root: root.path.clone(),
                     parent: parent.clone(),
                     git_folder: PathBuf::new(),
-                    owner: one_line(owner).chars().take(MAX_OWNER_CHARACTERS).collect(),
+                    owner: shortened(&one_line(owner), MAX_OWNER_CHARACTERS),
                     created: now,
                     acquired: now,
                     phase: Phase::Creating,
