@@ -7,6 +7,7 @@
 mod agents;
 mod conflicts;
 mod contenders;
+mod corpus;
 mod github;
 mod lag;
 mod leases;
@@ -18,10 +19,9 @@ mod support;
 mod ways;
 mod work;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::time::Instant;
 
 use clap::Parser;
 
@@ -34,6 +34,9 @@ use self::work::Work;
 struct Arguments {
     /// Any folder. Without one, only the rows that make their own input run
     corpus: Option<PathBuf>,
+    /// Repeat the corpus, with each file cut to 2 kB, up to this many files
+    #[arg(long, requires = "corpus")]
+    files: Option<usize>,
     /// How many times each contender is mounted afresh
     #[arg(long, default_value_t = 5)]
     rounds: usize,
@@ -55,25 +58,6 @@ pub fn run(command: &mut Command) -> Vec<u8> {
         output.status.success() || output.status.code() == Some(1) && output.stderr.is_empty();
     assert!(is_fine, "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
     output.stdout
-}
-
-/// Copies the corpus and makes it a repository, with every file committed.
-fn prepare(corpus: &Path, copy: &Path) -> usize {
-    run(Command::new("cp")
-        .args(["-R", "--no-target-directory", "--"])
-        .arg(corpus.canonicalize().unwrap())
-        .arg(copy));
-    run(Command::new("rm").arg("-rf").arg(copy.join(".git")));
-    // Rules that ignore everything, as in some source packages, would leave nothing to search.
-    _ = fs::remove_file(copy.join(".gitignore"));
-    for step in ["init", "add --all --force", "commit --message corpus"] {
-        run(work::git(copy).args(step.split(' ')));
-    }
-    run(work::git(copy).args(["repack", "-d", "--window=0"]));
-    run(&mut Command::new("sync"));
-    // Git and dsh-vfs both distrust a file that has only just changed.
-    thread::sleep(Duration::from_secs(3));
-    run(work::git(copy).args(["ls-files", "-z"])).iter().filter(|&&byte| byte == 0).count()
 }
 
 fn main() {
@@ -101,7 +85,7 @@ fn main() {
     };
     let scratch = tempfile::Builder::new().prefix("dsh-vfs-bench-").tempdir_in("/var/tmp").unwrap();
     let backing = scratch.path().join("corpus");
-    let files = prepare(corpus, &backing);
+    let files = corpus::prepare(corpus, &backing, arguments.files);
     let rows: Vec<_> = Work::ALL.into_iter().filter(|work| is_chosen(work.name())).collect();
 
     let mut results = Results::default();
