@@ -196,6 +196,7 @@ const SCENARIOS = {
     await fill(page, 'What is the Process for?', 'A REQUIREMENT')
     await press(page.getByRole('dialog'), 'Generate')
     await sees(page, 'Preview')
+    await page.keyboard.press('Escape')
     await confirm(page, 'Save')
   },
 

@@ -11,6 +11,7 @@ import { chromium } from 'playwright-core'
  * @typedef {{ at: string, clicks?: string[], shows: [string, number] }} View
  */
 
+const [DESK, PHONE] = [{ width: 1200, height: 760 }, { width: 375, height: 760 }]
 const [library, run] = process.argv.slice(2)
 const shell = (/** @type {string} */ command) => execSync(command, { encoding: 'utf8' }).trim()
 const tab = (/** @type {number} */ number) => `.open .tab:nth-child(${number})`
@@ -54,7 +55,7 @@ const LIBRARIES = {
 /** What a person would see is wrong. It runs in the page. */
 function flaws() {
   const isTooWide = (/** @type {Element} */ it) => it.scrollWidth > it.clientWidth
-  const isBelow = (/** @type {Element} */ it) => it.getBoundingClientRect().top > innerHeight
+  const isBelow = (/** @type {Element} */ it) => innerWidth > innerHeight && it.getBoundingClientRect().top > innerHeight
   const boxes = [...document.querySelectorAll('html, header, main, aside, .open, .pane, .table, dialog, .form')]
   return [
     ...boxes.filter(isTooWide).map((it) => `${it.className || it.tagName} is too wide`),
@@ -89,7 +90,7 @@ try {
   const faults = []
   fs.mkdirSync('shots', { recursive: true })
   for (const locale of ['en', 'zh']) {
-    const page = await browser.newPage({ locale, viewport: { width: 1200, height: 760 } })
+    const page = await browser.newPage({ locale, viewport: DESK })
     page.setDefaultTimeout(180_000)
     page.on('pageerror', (error) => faults.push(String(error)))
     await page.goto(JSON.parse(shell('dsh-vfs ui --no-open --json')).url)
@@ -103,6 +104,10 @@ try {
         const found = [...(await page.evaluate(flaws)), ...(await barriers(page))]
         faults.push(...found.map((fault) => `${title}: ${fault}`))
       }
+      await page.setViewportSize(PHONE)
+      await page.screenshot({ path: `shots/${library}-${name}-${locale}-phone.png` })
+      faults.push(...(await page.evaluate(flaws)).map((fault) => `${library}-${name}-${locale}-phone: ${fault}`))
+      await page.setViewportSize(DESK)
     }
     await page.close()
   }

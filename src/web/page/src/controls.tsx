@@ -53,11 +53,13 @@ export function Loaded<T>({ live, children }: { live: Live<T>; children: (value:
 interface Question {
   title: string
   body?: ComponentChildren
+  /** It holds something that would be lost, so Escape leaves it open. */
+  isPrecious?: boolean
   /** The first is the one that Enter presses. The dialog stays open if its work fails. */
   actions: { label: string; isDangerous?: boolean; run: (form: FormData) => unknown }[]
 }
 
-function Dialog({ title, body, actions, onClose }: Question & { onClose: () => void }) {
+function Dialog({ title, body, actions, isPrecious, onClose }: Question & { onClose: () => void }) {
   const dialog = useRef<HTMLDialogElement>(null)
   const [error, setError] = useState<Error>()
   const [isBusy, setBusy] = useState(false)
@@ -75,7 +77,7 @@ function Dialog({ title, body, actions, onClose }: Question & { onClose: () => v
     setBusy(false)
   }
   return (
-    <dialog ref={dialog} onClose={onClose} aria-label={title}>
+    <dialog ref={dialog} onClose={onClose} onKeyDown={(event) => isPrecious && event.key === 'Escape' && event.preventDefault()} aria-label={title}>
       <form onSubmit={submit}>
         <h2>{title}</h2>
         {body}

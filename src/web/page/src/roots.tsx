@@ -47,6 +47,7 @@ export function Roots() {
         <td><Badge word={root.status} /></td>
         <td>
           <input type="checkbox" aria-label={t('Read-only')} checked={root.read_only} onChange={attempt(() => edit(root, { read_only: !root.read_only }), live)} />
+          <span class="narrow" aria-hidden> {t('Read-only')}</span>
         </td>
         <td class="actions">
           <button aria-label={t('Move up')} aria-disabled={index === 0} onClick={move(-1)}>↑</button>

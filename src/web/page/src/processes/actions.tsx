@@ -126,7 +126,7 @@ function preview({ yaml, name }: Analysis & { yaml: string }): Promise<void> {
     </>
   )
   const run = (form: FormData) => open(call('PUT', route`processes/${textOf(form, 'name')}`, { yaml: textOf(form, 'yaml') }))
-  return ask({ title: t('Preview'), body, actions: [{ label: t('Save'), run }] })
+  return ask({ title: t('Preview'), body, isPrecious: true, actions: [{ label: t('Save'), run }] })
 }
 
 export function askToGenerate(): Promise<void> {
