@@ -83,6 +83,17 @@ fn dsh_worktree_keeps_its_names() {
 }
 
 #[test]
+fn a_row_without_a_config_finds_the_daemon() {
+    let world = World::mounted();
+    world.cli(["setup"]).ok();
+    write(
+        world.home.join(".dsh/cordis.patch.yml"),
+        "- insert: [{id: dsh-vfs, name: dsh-vfs-plugin}]\n",
+    );
+    assert!(first_request(&world, &[]).contains("Load the dsh-vfs skill"));
+}
+
+#[test]
 fn a_refused_save_shows_its_diagnostics_in_the_tools_result() {
     let world = World::mounted();
     world.cli(["setup"]).ok();

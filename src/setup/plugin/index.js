@@ -1,4 +1,6 @@
 // The DSH plugin. It only calls the control API, and DSH works as usual while that is down.
+import { homedir } from 'node:os'
+import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import { ask } from './daemon.js'
 
@@ -82,8 +84,11 @@ async function openPage(daemon, { method, headers, socket }, response) {
   }
 }
 
-/** @type {(ctx: any, config: { state: string, prompt?: boolean }) => Promise<void>} */
-export async function apply(ctx, { state, prompt = true }) {
+/** @type {(ctx: any, config?: { state?: string, prompt?: boolean } | null) => Promise<void>} */
+export async function apply(ctx, config) {
+  // A row that was written by hand may have no config.
+  const { DSH_VFS_HOME, DSH_HOME } = process.env
+  const { state = DSH_VFS_HOME || join(DSH_HOME || join(homedir(), '.dsh'), 'vfs'), prompt = true } = config ?? {}
   /** @type {Ask} */
   const daemon = (call, options) => ask(state, call, options)
   const worktree = leases(daemon)
