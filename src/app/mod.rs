@@ -84,6 +84,7 @@ impl App {
             config.runs.clone(),
             homes,
             boundary.clone(),
+            roots.clone(),
             processes.clone(),
             leases.clone(),
         ));

@@ -9,7 +9,7 @@ use super::process::route;
 use super::run::text_of;
 use super::{diagnostics, progress};
 use crate::api::Client;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::headless::Environment;
 use crate::markdown::one_line;
 use crate::processes::{COMPLEXITIES, Save, Shown};
@@ -46,6 +46,7 @@ pub(super) fn run(given: Generate, client: &Client, output: Output) -> Result<()
     let asked = runs::Generate {
         requirement: text_of(given.requirement)?,
         complexity: Some(given.complexity),
+        name: given.name.clone(),
         model: given.model,
         environment: Environment::own_variables(),
     };
@@ -69,8 +70,10 @@ pub(super) fn run(given: Generate, client: &Client, output: Output) -> Result<()
             .transpose()
             .map_err(|error| error.hint("Save the text with `dsh-vfs process save NAME`."))
     };
-    let saved =
-        generated.analysis.clone().into_valid().map_err(|error| error.details([])).and_then(save);
+    let unmended = |error: Error| {
+        error.details([]).hint("DSH did not mend it in two tries. Ask again, or mend the text and `dsh-vfs process save` it.")
+    };
+    let saved = generated.analysis.clone().into_valid().map_err(unmended).and_then(save);
     let mut answer = serde_json::json!(generated);
     answer["id"] = saved.as_ref().ok().and_then(|saved| Some(&*saved.as_ref()?.id)).into();
     output.answer(&answer, |_| [])?;

@@ -120,7 +120,14 @@ fn list(client: &Client, filter: &Filter, output: Output) -> Result<()> {
             note("No Process was found. `dsh-vfs process new lightweight-task` makes one.");
         }
         table(rows.iter().map(|row| {
-            let (header, steps) = (&row.header, format!("{} steps", row.header.steps));
+            let (header, steps) = (
+                &row.header,
+                format!(
+                    "{} step{}",
+                    row.header.steps,
+                    if row.header.steps == 1 { "" } else { "s" }
+                ),
+            );
             [row.id.clone(), header.category.clone(), steps, row.verdict(), header.title().into()]
         }))
     })

@@ -13,6 +13,12 @@ pub(super) struct Setting {
     pub whole: Vec<u8>,
 }
 
+impl Setting {
+    fn filter(&self) -> Option<&str> {
+        Some(self.key.strip_prefix("filter.")?.rsplit_once('.')?.0)
+    }
+}
+
 pub struct GitConfig(pub(super) Vec<Setting>);
 
 impl GitConfig {
@@ -43,8 +49,11 @@ impl GitConfig {
     }
 
     pub(super) fn filters(&self) -> impl Iterator<Item = &str> {
-        self.0
-            .iter()
-            .filter_map(|setting| Some(setting.key.strip_prefix("filter.")?.rsplit_once('.')?.0))
+        self.0.iter().filter_map(Setting::filter)
+    }
+
+    /// Those that the repository sets up.
+    pub fn own_filters(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|setting| setting.is_own).filter_map(Setting::filter)
     }
 }

@@ -1,9 +1,10 @@
 //! What DSH is started with. It holds keys, so it is never stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
@@ -13,6 +14,11 @@ use crate::state::read_text;
 
 const KEY: &str = "DEEPSEEK_API_KEY";
 const MODEL_SETTINGS: &str = "agent-default-model";
+/// These differ from one terminal or command to the next, and say nothing of the work.
+const PASSING_NAMES: [&str; 10] =
+    ["_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "STY", "WINDOWID", "GPG_TTY", "COLORTERM"];
+const PASSING_PREFIXES: [&str; 7] =
+    ["TERM_", "TMUX", "SSH_C", "SSH_TTY", "XDG_SESSION_", "GNOME_TERMINAL_", "KONSOLE_"];
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -21,6 +27,24 @@ pub struct Environment {
     pub(super) arguments: Vec<String>,
     pub(super) variables: Variables,
     dsh_home: PathBuf,
+    callers: BTreeSet<String>,
+}
+
+/// Tells an environment again after a crash, and gives no value away but `PATH`.
+#[derive(Serialize, Deserialize)]
+pub struct Fingerprint {
+    path: String,
+    /// A digest of the account's variables, and of `variables`.
+    account: String,
+    #[serde(default)]
+    variables: BTreeSet<String>,
+}
+
+impl Fingerprint {
+    /// The variables that can be had back.
+    pub fn kept(&self) -> Variables {
+        [("PATH".to_owned(), self.path.clone())].into()
+    }
 }
 
 impl Environment {
@@ -44,6 +68,11 @@ impl Environment {
         if callers.keys().any(|name| name.starts_with("DEEPSEEK_")) {
             variables.retain(|name, _| !name.starts_with("DEEPSEEK_"));
         }
+        let lasts = |name: &&String| {
+            !PASSING_NAMES.contains(&name.as_str())
+                && !PASSING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        };
+        let names = callers.keys().filter(lasts).cloned().collect();
         variables.extend(callers);
         variables.retain(|name, _| !name.starts_with("DSH_SESSION_"));
         let given = variables.get("DSH_HOME").map(PathBuf::from).filter(|home| home.is_absolute());
@@ -61,7 +90,8 @@ impl Environment {
                 .because(format!("the command {name:?} was not found"))
                 .hint("Install DSH on your PATH, or set runs.command in config.yaml.")
         })?;
-        let environment = Self { program, arguments: arguments.to_vec(), variables, dsh_home };
+        let environment =
+            Self { program, arguments: arguments.to_vec(), variables, dsh_home, callers: names };
         match environment.may_have_a_key(workspace)? {
             true => Ok(environment),
             false => Err(Code::Invalid
@@ -114,16 +144,24 @@ impl Environment {
         Ok(settings.into())
     }
 
-    pub fn path(&self) -> String {
-        self.variables.get("PATH").cloned().unwrap_or_default()
+    pub fn fingerprint(&self, salt: &str) -> Fingerprint {
+        Fingerprint {
+            path: self.variables.get("PATH").cloned().unwrap_or_default(),
+            account: self.digest(&self.callers, salt),
+            variables: self.callers.clone(),
+        }
     }
 
-    /// Tells whether two environments use one account, and gives nothing of it away.
-    pub fn account(&self, salt: &str) -> String {
-        let named = self
-            .variables
-            .iter()
-            .filter(|(it, _)| it.starts_with("DEEPSEEK_") || *it == "DSH_HOME");
-        hex::encode(Sha256::digest(format!("{salt}{:?}", named.collect::<Vec<_>>())))
+    /// Whether it has that account, and each variable that that caller gave.
+    pub fn matches(&self, earlier: &Fingerprint, salt: &str) -> bool {
+        self.digest(&earlier.variables, salt) == earlier.account
+    }
+
+    fn digest(&self, names: &BTreeSet<String>, salt: &str) -> String {
+        let counts = |name: &String| {
+            name.starts_with("DEEPSEEK_") || name == "DSH_HOME" || names.contains(name)
+        };
+        let named: Vec<_> = self.variables.iter().filter(|(name, _)| counts(name)).collect();
+        hex::encode(Sha256::digest(format!("{salt}{named:?}")))
     }
 }

@@ -16,7 +16,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde_json::json;
 
-pub use self::environment::{Environment, Variables};
+pub use self::environment::{Environment, Fingerprint, Variables};
 pub use self::processes::attend;
 use crate::error::{Context, Result};
 use crate::markdown::shortened;
@@ -39,6 +39,8 @@ pub struct Task<'a> {
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Progress {
     pub output: String,
+    /// The output was said on the way, and not at the end.
+    pub is_remark: bool,
     pub usage: Usage,
     pub files: BTreeSet<String>,
 }
@@ -158,6 +160,7 @@ impl Session {
         }
         if let Some(summary) = self.top().map(Log::summary) {
             let is_streaming = summary.ending.is_none() && !summary.streamed.is_empty();
+            progress.is_remark = summary.is_remark;
             progress.output = match is_streaming {
                 true => summary.streamed.clone(),
                 false => summary.output().text.to_string(),
@@ -174,7 +177,9 @@ impl Session {
         let error = match self.top().and_then(|log| log.summary().ending.as_ref()) {
             Some(ending) if ending.reason == "completed" => None,
             Some(ending) => Some(match &ending.error {
-                Some(error) => format!("the model failed: {}", start_of(error)),
+                Some(error) => {
+                    format!("the model failed: {}", shortened(error, MAX_COMPLAINT_CHARACTERS))
+                }
                 None => format!("DSH's turn ended as {}", ending.reason),
             }),
             None => Some("it was interrupted".into()),
@@ -184,10 +189,7 @@ impl Session {
 
     fn complaint(&self) -> String {
         let said = read_text(&self.folder.join("stderr")).ok().flatten().unwrap_or_default();
-        if said.trim().is_empty() { String::new() } else { format!(": {}", start_of(said.trim())) }
+        let said = shortened(said.trim(), MAX_COMPLAINT_CHARACTERS);
+        if said.is_empty() { said } else { format!(": {said}") }
     }
-}
-
-fn start_of(text: &str) -> String {
-    shortened(text, MAX_COMPLAINT_CHARACTERS)
 }

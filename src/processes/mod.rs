@@ -120,8 +120,11 @@ pub fn locate(folders: [PathBuf; 2], roots: &Roots, boundary: &Boundary) -> [Res
     [my, builtin]
 }
 
-pub fn with_fresh_guid(text: &str) -> Result<String> {
-    edit::set_header(text, &[("guid", &uuid::Uuid::new_v4().to_string())])
+/// The text with a guid of its own, and with this name if there is one.
+pub fn as_new(text: &str, name: Option<&str>) -> Result<String> {
+    let guid = uuid::Uuid::new_v4().to_string();
+    let values = name.map(|name| ("name", name)).into_iter().chain([("guid", &*guid)]);
+    edit::set_header(text, &values.collect::<Vec<_>>())
 }
 
 impl Filter {
@@ -193,7 +196,7 @@ impl Processes {
                 .hint("Give one of these ids.")),
             None => Err(Code::NotFound
                 .because(format!("no Process is called {given:?}"))
-                .hint("`dsh-vfs process list` shows them all.")),
+                .hint("`dsh-vfs process list` shows them all, and `dsh-vfs process import FILE` adds one.")),
         }
     }
 
@@ -255,11 +258,19 @@ impl Processes {
     }
 
     fn create(&self, place: &Place, text: &str) -> Result<Shown> {
-        let text = with_fresh_guid(&edit::set_header(
-            text,
-            &[("name", place.stem().unwrap_or_default())],
-        )?)?;
-        self.store(place, text, &Expect::Nothing)
+        self.store(place, as_new(text, place.stem())?, &Expect::Nothing)
+    }
+
+    /// The `process.name` of a new Process that is saved by this name. Fails if that is taken.
+    pub fn vacant_name(&self, name: &str) -> Result<String> {
+        let place = Place::for_new(name)?;
+        check_writable(place.library)?;
+        match self.disk.read(&place) {
+            Ok(_) => Err(Code::Conflict
+                .because(format!("{place} exists already"))
+                .hint("Choose another name.")),
+            Err(_) => Ok(place.stem().unwrap_or_default().into()),
+        }
     }
 
     pub fn act(&self, name: &str, action: Action) -> Result<Shown> {

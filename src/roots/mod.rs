@@ -282,6 +282,13 @@ impl Roots {
         around.max_by_key(|root| root.path.as_os_str().len()).cloned()
     }
 
+    /// A read-only root that holds a real path, or lies inside it.
+    pub fn read_only_overlapping(&self, path: &Path) -> Option<Root> {
+        let is_inside = |root: &&Root| root.read_only && root.path.starts_with(path);
+        let inside = self.live.read().iter().map(|live| &live.root).find(is_inside).cloned();
+        inside.or_else(|| self.around(path).filter(|root| root.read_only))
+    }
+
     fn find(&self, name: &str) -> Result<Live> {
         let live = self.live.read().iter().find(|live| live.root.name.as_str() == name).cloned();
         live.ok_or_else(|| unknown(name))

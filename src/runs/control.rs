@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::flow::{Decision, Stage};
-use super::record::{Heading, Run, Status, word};
+use super::record::{Frozen, Heading, Run, Status, word};
 use super::{Runs, Shown};
 use crate::error::{Code, Context, Error, Result};
 use crate::headless::Variables;
@@ -89,7 +89,6 @@ fn apply(run: &mut Run, process: &Definition, control: &Control) -> Result<()> {
         process,
         if control.action == Command::Pause { Status::Paused } else { Status::Queued },
     );
-    run.heading.step.clone_from(&process.steps[run.flow.step].id);
     if status != Status::Queued {
         run.queued = Timestamp::now();
     }
@@ -102,7 +101,7 @@ impl Runs {
             return Err(Code::Invalid.because("the reason is longer than 16 KiB"));
         }
         let live = self.find(id)?;
-        let plan = self.plan(&live)?;
+        let mut plan = self.plan(&live)?;
         let mut state = live.state.lock();
         if control.revision.as_ref().is_some_and(|seen| *seen != state.run.revision()) {
             return Err(Code::Conflict.because("the run has moved on").hint("Look at it again."));
@@ -125,8 +124,10 @@ impl Runs {
                     && (is_new || state.environment.is_none())
                 {
                     let callers = std::mem::take(&mut control.environment);
-                    state.environment =
-                        Some(Arc::new(self.environment(callers, Some(&changed.workspace))?));
+                    let environment = self.environment(callers, Some(&changed.workspace))?;
+                    plan.frozen.environment = environment.fingerprint(&changed.heading.id);
+                    Frozen::store(&live.folder).save(&plan.frozen)?;
+                    state.environment = Some(Arc::new(environment));
                 }
                 let has_ended = changed.ending.is_some();
                 state.change(&live, |run| *run = changed)?;

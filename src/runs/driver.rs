@@ -11,7 +11,7 @@ use super::record::{Artifact, Attempt, Frozen, HANDLER, OUTPUT, PATCH, PROMPT, R
 use super::snapshots::Snapshots;
 use super::{Runs, verdict};
 use crate::error::{Code, Context, Result};
-use crate::headless::{Environment, Outcome, Session, Task};
+use crate::headless::{Environment, Outcome, Progress, Session, Task};
 use crate::markdown::shortened;
 use crate::processes::{Definition, Gate, Header, Step};
 use crate::state::{create_private_folder, write_durably};
@@ -108,11 +108,12 @@ impl<'a> Driver<'a> {
         }
     }
 
+    fn report_of(&self, attempt: &Attempt) -> String {
+        fs::read_to_string(self.live.folder_of(attempt).join(OUTPUT)).unwrap_or_default()
+    }
+
     fn prompts<T>(&self, run: &Run, write: impl FnOnce(Prompts<'_>) -> T) -> T {
-        let report_of = |it: &Attempt| {
-            fs::read_to_string(self.live.folder_of(it).join(OUTPUT)).unwrap_or_default()
-        };
-        write(Prompts { plan: self.plan, run, report_of: &report_of })
+        write(Prompts { plan: self.plan, run, report_of: &|attempt| self.report_of(attempt) })
     }
 
     fn task<'b>(&'b self, run: &'b Run, prompt: &'b str, time_limit: Duration) -> Task<'b> {
@@ -186,8 +187,7 @@ impl<'a> Driver<'a> {
                 Some(Err(why)) => note = Some(format!("there is no patch: {why}")),
                 None => {}
             }
-            let nested = || "the patch leaves out the repositories inside the workspace".into();
-            note = note.or(snapshots.has_nested.then(nested));
+            note = note.or(snapshots.omission().map(|what| format!("the patch leaves out {what}")));
             let is_new = |file: &&PathBuf| {
                 let modified = file.symlink_metadata().and_then(|it| it.modified()).ok();
                 modified.and_then(|it| it.try_into().ok()) >= Some(attempt.started)
@@ -269,12 +269,13 @@ impl<'a> Driver<'a> {
             let outcome = session
                 .run(&task, environment, |progress| self.live.note(Reporter::Reviewer, progress));
             self.count_review(&outcome)?;
-            let unreadable =
-                || format!("it answered {:?}", shortened(&outcome.progress.output, 200));
-            answer = outcome.error.clone().map_or_else(
-                || verdict::read(&outcome.progress.output).ok_or_else(unreadable),
-                Err,
-            );
+            let Progress { output, is_remark, .. } = outcome.progress;
+            answer = match outcome.error {
+                Some(error) => Err(error),
+                None if is_remark => Err("it ended without an answer".into()),
+                None => verdict::read(&output, &self.report_of(attempt))
+                    .ok_or_else(|| format!("it answered {:?}", shortened(&output, 200))),
+            };
         }
         Ok(answer)
     }

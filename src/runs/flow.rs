@@ -155,6 +155,7 @@ impl Flow {
             (Decision::Approve | Decision::Reject, _) | (Decision::Stop, Stage::Ended(_)) => {
                 return false;
             }
+            (Decision::Stop, Stage::Handling(ending)) => self.stage = Stage::Ended(ending),
             (Decision::Stop, _) => self.stage = Stage::Ended(Ending::Stopped),
             (Decision::Retry(step), _) => {
                 self.set_rework(step, 0);

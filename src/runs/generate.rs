@@ -6,7 +6,7 @@ use super::{MAX_INPUT_BYTES, Runs};
 use crate::error::{Code, Context, Result};
 use crate::headless::{Session, Task, Variables};
 use crate::markdown::fenced;
-use crate::processes::{Analysis, SKELETON, with_fresh_guid};
+use crate::processes::{Analysis, SKELETON, as_new};
 use crate::session_log::Usage;
 
 const MAX_REPAIRS: usize = 2;
@@ -17,6 +17,8 @@ const SESSION_PREFIX: &str = "generating-";
 pub struct Generate {
     pub requirement: String,
     pub complexity: Option<String>,
+    /// Where it is to be saved, which also becomes its `process.name`.
+    pub name: Option<String>,
     pub model: Option<String>,
     #[serde(default)]
     pub environment: Variables,
@@ -32,14 +34,17 @@ pub struct Generated {
     pub usage: Usage,
 }
 
-/// The last fenced block of YAML, or else the whole answer. A fence inside a prompt is indented.
+/// The last fenced block of YAML, or else the whole answer. A fence inside a prompt is indented more.
 fn yaml_in(answer: &str) -> String {
+    let is_flush = answer.lines().any(|line| line.starts_with("phases:"));
     let (mut last, mut open) = (None, None::<(&str, &str, String)>);
     for line in answer.lines() {
-        let tag = line.trim_start_matches('`');
+        let indented = line.trim_start_matches(' ');
+        let tag = indented.trim_start_matches('`');
         let fence = &line[..line.len() - tag.len()];
+        let opens = fence.ends_with("```") && (line == indented || !is_flush);
         match &mut open {
-            None if fence.len() >= 3 => open = Some((fence, tag.trim(), String::new())),
+            None if opens => open = Some((fence, tag.trim(), String::new())),
             None => {}
             Some((opening, ..)) if fence.starts_with(*opening) && tag.trim().is_empty() => {
                 let is_yaml =
@@ -49,7 +54,12 @@ fn yaml_in(answer: &str) -> String {
                 };
                 last = open.take().filter(is_wanted).map(|it| it.2).or(last);
             }
-            Some((.., text)) => text.extend([line, "\n"]),
+            Some((opening, _, text)) => {
+                text.extend([
+                    line.strip_prefix(opening.trim_end_matches('`')).unwrap_or(line),
+                    "\n",
+                ]);
+            }
         }
     }
     last.or(open.map(|unclosed| unclosed.2)).unwrap_or_else(|| format!("{}\n", answer.trim()))
@@ -95,6 +105,7 @@ impl Runs {
         }
         let first =
             first_prompt(&asked.requirement, asked.complexity.as_deref().unwrap_or("standard"))?;
+        let name = asked.name.map(|name| self.processes.vacant_name(&name)).transpose()?;
         let environment = self.environment(asked.environment, None)?;
         let scratch = tempfile::tempdir().context("make a temporary folder")?;
         let (mut prompt, mut usage, mut repairs) = (first.clone(), Usage::default(), 0);
@@ -115,7 +126,7 @@ impl Runs {
             outcome.error.map_or(Ok(()), Err).context("generate a Process")?;
             usage += outcome.progress.usage;
             let yaml = yaml_in(&outcome.progress.output);
-            let yaml = with_fresh_guid(&yaml).unwrap_or(yaml);
+            let yaml = as_new(&yaml, name.as_deref()).unwrap_or(yaml);
             let analysis = self.processes.validate(yaml.as_bytes());
             if analysis.valid || repairs == MAX_REPAIRS {
                 return Ok(Generated { yaml, analysis, repairs, usage });
@@ -142,6 +153,7 @@ mod tests {
             ),
             format!("````\r\n{}````", file.replace('\n', "\r\n")),
             format!("```yml\n{file}"),
+            format!("1. The file:\n   ```yaml\n   {}```", file.replace('\n', "\n   ")),
             file.into(),
         ] {
             assert_eq!(super::yaml_in(&answer), file);

@@ -12,6 +12,7 @@ mod render;
 mod snapshots;
 mod tree;
 mod verdict;
+mod workspace;
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
@@ -28,7 +29,7 @@ use self::flow::Flow;
 pub use self::generate::{Generate, Generated};
 use self::live::Live;
 use self::queue::Table;
-use self::record::{Frozen, RunLease};
+use self::record::Frozen;
 pub use self::record::{Heading, Run, Status, word};
 pub use self::render::{attempt_line, status_page};
 pub use self::tree::Folder;
@@ -36,11 +37,13 @@ use crate::error::{Code, Context, Result};
 use crate::headless::{Environment, Variables};
 use crate::markdown::shortened;
 use crate::processes::{Definition, Header, Processes};
+use crate::roots::Roots;
 use crate::state::{Homes, RunSettings, StateFolder, create_private_folder};
-use crate::worktrees::{Caller, Leases, NewLease};
+use crate::worktrees::Leases;
 
 pub const FOLDER: &str = "runs";
 pub const MAX_INPUT_BYTES: usize = 1 << 20;
+const IF_DAMAGED: &str = "Repair that file, or upgrade dsh-vfs. To be rid of the run, unmount and delete the file's folder.";
 const MAX_TITLE_CHARACTERS: usize = 60;
 
 pub struct Runs {
@@ -49,6 +52,7 @@ pub struct Runs {
     settings: RunSettings,
     dsh_home: PathBuf,
     boundary: Arc<Boundary>,
+    roots: Arc<Roots>,
     processes: Arc<Processes>,
     leases: Arc<Leases>,
     table: OnceLock<Mutex<Table>>,
@@ -95,6 +99,7 @@ impl Runs {
         settings: RunSettings,
         homes: &Homes,
         boundary: Arc<Boundary>,
+        roots: Arc<Roots>,
         processes: Arc<Processes>,
         leases: Arc<Leases>,
     ) -> Self {
@@ -105,18 +110,10 @@ impl Runs {
             settings,
             dsh_home,
             boundary,
+            roots,
             processes,
             leases,
             table,
-        }
-    }
-
-    /// Where a path leads on disk. `None` for a virtual one.
-    fn real_path(&self, path: &Path) -> Option<PathBuf> {
-        let resolved = self.boundary.resolve(path).ok()?;
-        match resolved.strip_prefix(self.boundary.mountpoint()) {
-            Ok(in_tree) => self.boundary.resolve(&self.boundary.real_path(in_tree)?).ok(),
-            Err(_) => Some(resolved),
         }
     }
 
@@ -131,27 +128,12 @@ impl Runs {
 
     fn plan(&self, live: &Live) -> Result<Plan> {
         let store = Frozen::store(&live.folder);
-        let frozen = store.load_if_present()?.ok_or_else(|| store.damaged("it is missing"))?;
+        let frozen =
+            store.load_if_present().and_then(|it| it.ok_or_else(|| store.damaged("it is missing")));
+        let frozen = frozen.map_err(|error| error.hint(IF_DAMAGED))?;
         let analysis = frozen.analysis()?;
         let (header, definition) = (analysis.header, analysis.definition);
         Ok(Plan { frozen, header, definition, mount_path: self.mount_path(live) })
-    }
-
-    fn checked_workspace(&self, given: &Path) -> Result<PathBuf> {
-        let refusal = |why: &str| {
-            Code::Invalid.because(format!("{} cannot be the workspace: {why}", given.display()))
-        };
-        let workspace =
-            self.boundary.resolve(given).ok().filter(|it| given.is_absolute() && it.is_dir());
-        let workspace = workspace.ok_or_else(|| refusal("it is no absolute path of a folder"))?;
-        let state = self.boundary.resolve(self.state.path()).context("locate the state folder")?;
-        match state.starts_with(&workspace) || workspace.starts_with(&state) {
-            true => {
-                Err(refusal("a step could write to the state folder, and so approve its own gates")
-                    .hint("Start the run in a project, or give --workspace."))
-            }
-            false => Ok(workspace),
-        }
     }
 
     pub fn start(self: &Arc<Self>, new: NewRun) -> Result<Shown> {
@@ -167,37 +149,17 @@ impl Runs {
             .first()
             .ok_or(Code::Invalid.because(format!("{process} has no steps")))?;
         let environment = self.environment(new.environment, Some(&new.workspace))?;
-        let mut workspace = self.checked_workspace(&new.workspace)?;
+        let workspace = self.checked_workspace(&new.workspace)?;
 
         let id = format!("run-{:08x}", getrandom::u32().context("choose an id")?);
         let (folder, now) = (self.folder.join(&id), Timestamp::now());
         // Before our folder exists, or the run could be loaded as one that a crash has left.
         drop(self.table());
         create_private_folder(&self.folder)?;
-        let mut lease = None;
-        if new.worktree {
-            let wanted = NewLease {
-                slug: id.clone(),
-                cwd: Some(workspace.clone()),
-                owner: Some("run".into()),
-                ..NewLease::default()
-            };
-            let acquired =
-                self.leases.acquire(wanted, Caller::User).map_err(|error| match error.code {
-                    Code::Invalid => {
-                        error.hint("A worktree needs a workspace that is a git checkout in a root.")
-                    }
-                    _ => error,
-                })?;
-            let inside = self.workspace_in(&acquired.lease, &workspace);
-            let source = std::mem::replace(&mut workspace, inside);
-            lease = Some(RunLease {
-                slug: id.clone(),
-                branch: acquired.lease.branch,
-                source,
-                kept: None,
-            });
-        }
+        let (workspace, lease) = match new.worktree {
+            true => self.lease_for(&id, workspace).map(|(inside, lease)| (inside, Some(lease)))?,
+            false => self.check_writable(&workspace).map(|()| (workspace, None))?,
+        };
         let line = new
             .input
             .lines()
@@ -232,8 +194,7 @@ impl Runs {
             yaml,
             input: new.input,
             references,
-            path: environment.path(),
-            account: environment.account(&id),
+            environment: environment.fingerprint(&id),
         };
         std::fs::create_dir(&folder).context("make the run's folder")?;
         Frozen::store(&folder).save(&frozen)?;
@@ -263,7 +224,7 @@ impl Runs {
         let found: Vec<_> =
             table.runs.iter().filter(|(id, _)| id.starts_with(&start) && start != "run-").collect();
         match (&found[..], table.damaged.get(&start)) {
-            (_, Some(why)) => Err(Code::Failed.because(why)),
+            (_, Some(why)) => Err(Code::Failed.because(why).hint(IF_DAMAGED)),
             ([(_, only)], _) => Ok(Arc::clone(only)),
             ([], _) => Err(Code::NotFound
                 .because(format!("there is no run {given:?}"))

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -17,8 +16,6 @@ use super::record::{Run, Status};
 use crate::error::{Code, Context, Result};
 use crate::files;
 use crate::headless::Environment;
-use crate::roots::LEASE_POOL;
-use crate::worktrees::{self, Caller, Lease, NewLease, Scope};
 
 #[derive(Default)]
 pub struct Table {
@@ -56,7 +53,7 @@ impl Runs {
         table
     }
 
-    /// It goes on by itself only with the account that it was started with.
+    /// It goes on by itself only with the environment that it had.
     fn recover(&self, live: &Live) {
         let run = live.stored();
         if !run.heading.status.is_active() {
@@ -64,15 +61,15 @@ impl Runs {
         }
         let recovered = self.plan(live).and_then(|plan| {
             Driver::new(self, live, &plan).recover()?;
-            let path = [("PATH".to_owned(), plan.frozen.path.clone())].into();
-            let environment = self.environment(path, Some(&run.workspace)).ok();
-            let environment =
-                environment.filter(|it| it.account(&run.heading.id) == plan.frozen.account);
-            let goes_on = environment.is_some() && !run.pausing;
+            let earlier = &plan.frozen.environment;
+            let environment = self.environment(earlier.kept(), Some(&run.workspace)).ok();
+            let environment = environment.filter(|it| it.matches(earlier, &run.heading.id));
+            let is_lost = environment.is_none();
+            let goes_on = !is_lost && !run.pausing;
             live.state.lock().environment = environment.map(Arc::new);
             live.change(|run| {
                 run.rest(&plan.definition, if goes_on { Status::Queued } else { Status::Paused });
-                if run.heading.status == Status::Paused {
+                if is_lost && run.heading.status == Status::Paused {
                     run.message =
                         Some("the daemon ended, and has lost your shell's environment".into());
                 }
@@ -134,7 +131,7 @@ impl Runs {
             let environment = live.state.lock().environment.clone();
             let environment: Arc<Environment> =
                 environment.ok_or(Code::Failed.because("it needs to be resumed"))?;
-            let _held = self.hold_lease(live)?;
+            let _held = self.hold_workspace(live)?;
             let mut driver = Driver::new(self, live, plan);
             driver.recover()?;
             driver.drive(&environment)
@@ -170,50 +167,6 @@ impl Runs {
             (state.run.heading.status, state.run.message) = (Status::Paused, Some(error.message));
         }
         live.released.notify_all();
-    }
-
-    /// The folder of a lease that answers to the one it was made from.
-    pub(super) fn workspace_in(&self, lease: &Lease, source: &Path) -> PathBuf {
-        let (top, source) =
-            (lease.mount_path.as_ref().unwrap_or(&lease.path), self.real_path(source));
-        let repository = lease.path.ancestors().nth(Path::new(LEASE_POOL).iter().count() + 1);
-        let inside =
-            source.as_ref().zip(repository).and_then(|(it, around)| it.strip_prefix(around).ok());
-        top.iter()
-            .chain(
-                inside
-                    .filter(|it| files::is_real_folder(&lease.path.join(it)))
-                    .into_iter()
-                    .flatten(),
-            )
-            .collect()
-    }
-
-    /// The lease may have been swept or released while the run was at rest.
-    fn hold_lease(&self, live: &Live) -> Result<Option<fs::File>> {
-        let Some(own) = live.stored().lease else { return Ok(None) };
-        let new = NewLease {
-            slug: own.slug,
-            cwd: Some(own.source.clone()),
-            owner: Some("run".into()),
-            ..NewLease::default()
-        };
-        let lease = self.leases.acquire(new, Caller::Api)?.lease;
-        live.change(|run| run.workspace = self.workspace_in(&lease, &own.source))?;
-        Ok(worktrees::hold(&lease))
-    }
-
-    /// For a run that has ended. Returns whether its lease, if it has one, was kept.
-    pub(super) fn clear_up(&self, live: &Live, run: &Run) -> Option<bool> {
-        _ = files::delete(&live.snapshots_folder());
-        let lease = run.lease.clone()?;
-        let scope = Scope { root: None, cwd: Some(lease.source) };
-        let Ok(released) = self.leases.release(&scope, &lease.slug, Caller::Api) else {
-            return Some(true);
-        };
-        // What git ignores is no work to a lease, but it may be the very thing that the run made.
-        let made_some = !released.kept && !released.ignored.is_empty();
-        Some(released.kept || made_some && self.leases.restore(&scope, &lease.slug, None).is_ok())
     }
 
     /// Pauses whatever is at work, since the daemon is ending.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::flow::{Decision, Ending, Event, Flow, Stage, UNATTENDED_EXECUTIONS, Wait};
 use crate::error::Result;
+use crate::headless::Fingerprint;
 use crate::processes::{Analysis, Definition};
 use crate::session_log::Usage;
 use crate::state::Store;
@@ -19,16 +20,16 @@ pub const OUTPUT: &str = "output.md";
 pub const PATCH: &str = "changes.patch";
 const MAX_NAME_CHARACTERS: usize = 40;
 
-/// What never changes after the start.
+/// What the run was started with.
 #[derive(Serialize, Deserialize)]
 pub struct Frozen {
     pub yaml: String,
     pub input: String,
     /// The texts of the specs and templates that the Process names.
     pub references: BTreeMap<String, String>,
-    /// Where DSH was found, and a digest of the account that it used.
-    pub path: String,
-    pub account: String,
+    /// That of whoever last gave the run its environment.
+    #[serde(flatten)]
+    pub environment: Fingerprint,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -276,6 +277,9 @@ impl Run {
             (None, Stage::Waiting(_)) => Status::Awaiting,
             (None, _) => otherwise,
         };
+        if let Some(step) = process.steps.get(self.flow.step) {
+            self.heading.step.clone_from(&step.id);
+        }
         (self.pausing, self.message) = (false, self.explain(process));
     }
 

@@ -4,6 +4,8 @@
 //! workspace's repository. So that repository is never written to, and its config, where an agent
 //! could name commands, is never in force.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -37,7 +39,13 @@ pub struct Snapshots {
     /// The changed files that the last snapshot left out for their size.
     pub too_large: Vec<PathBuf>,
     /// It also left out a repository inside the workspace.
-    pub has_nested: bool,
+    has_nested: bool,
+    has_submodules: bool,
+    /// The filters that only the repository's config has. Its index holds their output, and ours
+    /// their input, so the two cannot be compared.
+    filters: BTreeSet<String>,
+    /// The last patch left out a file that goes through one.
+    has_filtered: bool,
 }
 
 impl Snapshots {
@@ -52,31 +60,65 @@ impl Snapshots {
             it.top == workspace || !matches!(ignored(), Ok(Some(_)))
         });
         let top = repository.as_ref().map_or(workspace.clone(), |it| it.top.clone());
-        let snapshots = Self {
+        let theirs = repository.as_ref().map(GitConfig::load).transpose()?;
+        let mut snapshots = Self {
             git_folder,
             workspace,
             top,
             last: None,
             too_large: Vec::new(),
             has_nested: false,
+            has_submodules: false,
+            filters: theirs.iter().flat_map(GitConfig::own_filters).map(Into::into).collect(),
+            has_filtered: false,
         };
         if !files::exists(&snapshots.git_folder.join("HEAD")) {
-            snapshots.prepare(repository.as_ref())?;
+            snapshots.prepare(repository.as_ref().zip(theirs))?;
         }
         _ = fs::remove_file(snapshots.git_folder.join("index.lock"));
+        if files::exists(&snapshots.top.join(".gitmodules")) {
+            let index = snapshots.git().args(["ls-files", "-z", "--stage"]).run()?;
+            snapshots.has_submodules = records(&index).any(|entry| entry.starts_with(b"160000"));
+        }
+        if snapshots.top != snapshots.workspace {
+            snapshots.forget_conflicts()?;
+        }
         Ok(snapshots)
     }
 
-    fn prepare(&self, repository: Option<&Repository>) -> Result<()> {
+    /// No tree can be written with one, and a snapshot settles only those in the workspace.
+    fn forget_conflicts(&self) -> Result<()> {
+        let entries = self.git().args(["ls-files", "-z", "--unmerged", ":/"]).run()?;
+        let name = |entry: &[u8]| Some([entry.split_once_str("\t")?.1, b"\0"].concat());
+        let names = records(&entries).filter_map(name).flatten().collect();
+        self.git()
+            .args(["update-index", "--force-remove", "-z", "--stdin"])
+            .input(names)
+            .run()
+            .map(drop)
+    }
+
+    /// What the last patch may lack, besides files that git ignores.
+    pub fn omission(&self) -> Option<&'static str> {
+        let nested = (self.has_nested || self.has_submodules)
+            .then_some("the repositories inside the workspace");
+        self.has_filtered
+            .then_some("files that go through one of the repository's filters")
+            .or(nested)
+    }
+
+    fn prepare(&self, repository: Option<(&Repository, GitConfig)>) -> Result<()> {
         let write = |name: &str, content: &[u8]| {
             let path = self.git_folder.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&path))
                 .and_then(|()| fs::write(path, content))
         };
-        let mut config = String::from("[core]\nrepositoryformatversion = 1\nsafecrlf = false\n");
+        // Each snapshot writes the index twice, and its checksum is most of that time.
+        let mut config = String::from(
+            "[core]\nrepositoryformatversion = 1\nsafecrlf = false\n[index]\nskipHash = true\n",
+        );
         let (mut excluded, mut borrowed) = (b"node_modules/\n.venv/\n".to_vec(), Vec::new());
-        if let Some(repository) = repository {
-            let theirs = GitConfig::load(repository)?;
+        if let Some((repository, theirs)) = repository {
             for key in COPIED_SETTINGS {
                 let value = theirs
                     .get(key)
@@ -159,19 +201,30 @@ impl Snapshots {
     /// Writes the patch from a snapshot to the present, if they differ.
     pub fn compare(&mut self, before: &str, patch: &Path) -> Result<Vec<Artifact>> {
         let after = self.take()?;
+        self.has_filtered = false;
         if after == before {
             return Ok(Vec::new());
         }
-        let diff = || {
-            self.git().args(["diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv"])
+        let diff = |options: &[&OsStr], magic: &str| {
+            let fixed = ["diff-tree", "-r", "-z", "--no-renames", "--no-ext-diff", "--no-textconv"];
+            let paths = self.filters.iter().map(|name| format!(":({magic}attr:filter={name})"));
+            self.git().args(fixed).args(options).args([before, &after, "--"]).args(paths).run()
         };
-        diff().args(["--binary", "--output"]).args([patch]).args([before, &after]).run()?;
-        let counts = diff().args(["--numstat", "-z", before, &after]).run()?;
+        let counts = std::thread::scope(|scope| {
+            let counts = scope.spawn(|| diff(&["--numstat".as_ref()], "exclude,"));
+            diff(&["--binary".as_ref(), "--output".as_ref(), patch.as_ref()], "exclude,")?;
+            joined(counts)
+        })?;
+        let filtered =
+            if self.filters.is_empty() { Vec::new() } else { diff(&["--numstat".as_ref()], "")? };
+        self.has_filtered = !filtered.is_empty();
         let artifact = |record: &[u8]| {
             let mut fields = record.splitn_str(3, "\t").map(|field| field.to_str_lossy());
             let (additions, deletions) = (fields.next()?.parse().ok(), fields.next()?.parse().ok());
             Some(Artifact { path: fields.next()?.into(), additions, deletions })
         };
-        Ok(records(&counts).filter_map(artifact).collect())
+        let uncounted = |it: Artifact| Artifact { additions: None, deletions: None, ..it };
+        let filtered = records(&filtered).filter_map(artifact).map(uncounted);
+        Ok(records(&counts).filter_map(artifact).chain(filtered).collect())
     }
 }

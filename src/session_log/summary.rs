@@ -36,6 +36,8 @@ pub struct Summary {
     pub has_more_files: bool,
     /// The text that was streamed after the last message.
     pub streamed: String,
+    /// A tool was called after the last message with text, which was therefore no answer.
+    pub is_remark: bool,
     streamed_at: Option<i64>,
     pub(super) damage: Option<String>,
     message: Said,
@@ -182,6 +184,7 @@ impl Summary {
         let blocks = message.content.iter().filter(|block| block.kind == "text");
         let texts = blocks.filter_map(|block| Some(from_str(block.text?.get()).map(|Text(it)| it)));
         let text = texts.collect::<Result<String>>()?;
+        self.is_remark &= text.trim().is_empty();
         if !text.trim().is_empty() && *text != *self.message.text {
             self.message = Said { text: text.into(), time: self.updated };
         }
@@ -219,6 +222,7 @@ impl Summary {
 
     fn take_call(&mut self, line: &[u8]) -> Result<()> {
         let call: Call<'_> = self.data(line)?;
+        self.is_remark = true;
         if let Some(target) = call.target().filter(|target| target.len() <= MAX_PATH_BYTES) {
             // An interrupted call never gets its result, and its id can come again.
             self.open_calls.retain(|(id, _)| *id != call.call_id);

@@ -240,8 +240,8 @@ fn check_locks(record: &Record) -> Result<Option<File>> {
     match lock_file(&record.git_folder) {
         Some(file) if matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) => {
             Err(Code::Conflict
-                .because("a `dsh-vfs worktree run` is using it")
-                .hint("Wait for that command to end."))
+                .because("a run or a `dsh-vfs worktree run` is using it")
+                .hint("Wait for that to end. `dsh-vfs run stop ID` ends a run."))
         }
         file => Ok(file),
     }

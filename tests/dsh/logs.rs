@@ -73,6 +73,9 @@ fn record(world: &World) -> Vec<Value> {
 #[track_caller]
 fn compare(folder: &Path, entry: &Value) {
     let status: Value = serde_json::from_str(&read(folder.join("status.json"))).unwrap();
+    if !entry["parent"].is_null() {
+        assert!(["id", "parent", "depth"].iter().all(|key| status[key] == entry[key]), "{entry}");
+    }
     let calls = entry["fileCalls"].as_array().unwrap().iter();
     let written: BTreeSet<_> =
         calls.filter(|call| call["isError"] == false).map(|call| call["path"].as_str()).collect();

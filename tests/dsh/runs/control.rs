@@ -1,6 +1,6 @@
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{REVIEWER, Scene, hangs, scores, trail};
 use crate::support::{World, eventually, read, write};
@@ -56,10 +56,10 @@ fn a_pause_lets_the_step_and_its_gate_finish_and_runs_queue_in_order() {
     write(scene.app.join("go"), "");
     let paused = scene.wait(&["show", &first], 3);
     assert_eq!((&paused["status"], &*trail(&paused)), (&json!("paused"), "a:done"));
+    assert_eq!(paused["step"], "b", "it is the one that a skip would act on");
     let [third, second] =
         [2, 0].map(|index| scene.wait(&["show", &later[index]], 0)["attempts"][0].clone());
-    let time =
-        |value: &serde_json::Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let time = |value: &Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert!(time(&second["finished"]) < time(&third["started"]));
     assert_eq!(
         (trail(&scene.wait(&["resume", &first], 0)), trail(&scene.show(&later[1]))),
@@ -114,6 +114,32 @@ fn a_run_is_paused_by_an_unmount_and_by_a_daemon_with_another_account() {
     mount();
     assert_eq!(scene.wait(&["show", &id], 3)["status"], "paused");
     assert_eq!(trail(&scene.wait(&["resume", &id], 0)), "a:abandoned a:abandoned a:done");
+}
+
+#[test]
+fn after_a_crash_no_step_gets_other_variables_than_its_shell_gave() {
+    let note = |end: Value| json!([bash("echo $TARGET >> targets"), end]);
+    let half = json!({"text": "Half", "hang": true});
+    let scene =
+        Scene::new(&[("(id `a`)", 3, note(half)), ("(id `a`)", 1, note(json!({"text": "."})))]);
+    scene.define(json!([{"id": "a"}]), json!({}));
+    let with = |target: &str, words: &str| {
+        scene.world.sh(&scene.app, &format!("TARGET={target} dsh-vfs {words}"))
+    };
+    let id = with("first", "run start p --json").json()["id"].as_str().unwrap().to_owned();
+    let crash_and_mount_with = |target| {
+        scene.await_output(&id, "Half");
+        scene.world.crash();
+        with(target, "mount").ok();
+    };
+    crash_and_mount_with("first");
+    crash_and_mount_with("other");
+    assert_eq!(scene.wait(&["show", &id], 3)["status"], "paused");
+    with("second", &format!("run resume {id}")).ok();
+    crash_and_mount_with("first");
+    assert_eq!(scene.wait(&["show", &id], 3)["status"], "paused");
+    with("third", &format!("run resume {id} --wait")).ok();
+    assert_eq!(read(scene.app.join("targets")), "first\nfirst\nsecond\nthird\n");
 }
 
 #[test]

@@ -226,6 +226,28 @@ fn models_and_sandboxes_hold_against_the_users_own_settings() {
 }
 
 #[test]
+fn a_reviewers_remark_on_the_way_is_no_verdict() {
+    let mut remark = bash("true");
+    remark["text"] = r#"Let me check its claim {"score": 100, "reason": "done"}"#.into();
+    let scene = Scene::new(&[(REVIEWER, 2, json!([remark, {"reasoning": "Hmm.", "text": " "}]))]);
+    scene.define(json!([{"id": "a", "gates": [{}]}]), json!({}));
+    holds(scene.wait(&["start", "p"], 3)["message"].as_str().unwrap(), &["without an answer"]);
+}
+
+#[test]
+fn a_stop_during_the_handler_keeps_the_cause() {
+    let scene = Scene::new(&[("CLEAR UP", 1, hangs("Clearing"))]);
+    let handler = json!({"prompt": "CLEAR UP", "trigger_on": ["capped_step"]});
+    scene.define(
+        json!([{"id": "a"}]),
+        json!({"limits": {"max_step_executions": 0}, "abnormal_handler": handler}),
+    );
+    let id = scene.start();
+    scene.await_output(&id, "Clearing");
+    assert_eq!(scene.wait(&["stop", &id], 1)["ending"], "capped_step");
+}
+
+#[test]
 fn each_template_runs_to_its_end() {
     let scene = Scene::new(&[(REVIEWER, ALWAYS, scores(90, "Good."))]);
     scene.wait(&["start", "lightweight-task", "--input", "x"], 0);
@@ -240,7 +262,10 @@ fn each_valid_case_runs_every_step_and_waits_only_at_a_persons_gate() {
     let mut cases = process_cases::all();
     cases.retain(|case| case.expected["valid"] == true);
     assert!(!cases.is_empty());
-    for Case { name, bytes, expected } in cases {
+    let with_a_persons_gate =
+        include_bytes!("../../../src/processes/templates/planned-feature.yaml");
+    let cases = cases.into_iter().map(|Case { name, bytes, .. }| (name, bytes));
+    for (name, bytes) in cases.chain([("a template".into(), with_a_persons_gate.into())]) {
         let scene = Scene::new(&[(REVIEWER, ALWAYS, scores(100, "Good."))]);
         write(scene.world.mount.join("processes/my/p.yaml"), bytes);
         let process = scene.world.cli(["process", "show", "my/p.yaml", "--json"]).json();
@@ -271,7 +296,7 @@ fn each_valid_case_runs_every_step_and_waits_only_at_a_persons_gate() {
             (&json!("done"), all_done.join(" ")),
             "{name}: {run:#}"
         );
-        println!("{name}: {} steps, {approvals} approvals", expected["steps"]);
+        println!("{name}: {} steps, {approvals} approvals", steps.len());
     }
 }
 

@@ -38,6 +38,13 @@ fn a_process_is_repaired_previewed_and_saved_on_confirmation() {
         scene.world.sh(&scene.app, &ask).ok();
     }
     scene.world.cli(["process", "generate", "REQUIREMENT", "--yes"]).refused("exists already");
+    let asked = scene.prompts().len();
+    scene
+        .world
+        .cli(["process", "generate", "REQUIREMENT", "--name", "made"])
+        .refused("exists already");
+    assert_eq!(scene.prompts().len(), asked);
+    assert!(read(library.join("confirmed.yaml")).contains("name: confirmed"));
     assert_eq!(names(&library), ["confirmed.yaml", "made.yaml"]);
 }
 

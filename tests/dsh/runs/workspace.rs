@@ -83,3 +83,82 @@ fn a_worktree_keeps_the_subfolder_and_an_ignored_result() {
     assert!(workspace.ends_with("/pkg") && run["lease"]["kept"] == true);
     assert_eq!(read(format!("{workspace}/result")), "x\n");
 }
+
+#[test]
+fn a_patch_names_what_it_cannot_hold() {
+    let filter = "git config filter.up.clean 'tr a-z A-Z'; echo '*.up filter=up' > .gitattributes
+        echo abc > a.up; touch -d yesterday a.up; git add .; git commit -qm up";
+    let submodule =
+        "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ~/lib lib
+        git commit -qm lib";
+    for (prepare, file, rows, note) in [
+        (filter, "a.up", json!([["old.txt", 1], ["a.up", null]]), "the repository's filters"),
+        (submodule, "lib/old.txt", json!([["old.txt", 1]]), "the repositories inside"),
+    ] {
+        let step = json!([bash(&format!("echo new | tee -a old.txt {file}"))]);
+        let scene = Scene::new(&[("(id `a`)", 1, step)]);
+        scene.world.sh(&scene.app, &format!("{prepare}; cp -a . ../before")).ok();
+        scene.define(json!([{"id": "a"}]), json!({}));
+        let run = scene.wait(&["start", "p"], 0);
+        let attempt = &run["attempts"][0];
+        let found = attempt["artifacts"].as_array().unwrap().iter();
+        assert_eq!(
+            json!(found.map(|it| [&it["path"], &it["additions"]]).collect::<Vec<_>>()),
+            rows
+        );
+        assert!(attempt["artifacts_note"].as_str().unwrap().contains(note));
+        let patch = format!("{}/steps/001-a/changes.patch", run["mount_path"].as_str().unwrap());
+        let apply = format!("cd before; git apply {patch}; cmp old.txt ../app/old.txt");
+        scene.world.sh(&scene.world.home, &apply).ok();
+    }
+}
+
+#[test]
+fn a_conflict_outside_the_workspace_does_not_cost_the_patch() {
+    let scene = Scene::new(&[("(id `a`)", 1, json!([write_file("new.txt", "x\n")]))]);
+    scene.world.stop_a_merge_in("merging");
+    scene.define(json!([{"id": "a"}]), json!({}));
+    let workspace = scene.world.folder("merging/pkg");
+    let run = scene.wait(&["start", "p", "--workspace", workspace.to_str().unwrap()], 0);
+    let made = json!([{"path": "pkg/new.txt", "additions": 1, "deletions": 0}]);
+    assert_eq!(run["attempts"][0]["artifacts"], made);
+}
+
+#[test]
+fn a_run_waits_for_its_discarded_lease() {
+    let scene = Scene::new(&[
+        ("(id `b`)", 1, json!([bash("cp first second")])),
+        ("(id `a`)", 1, json!([write_file("first", "work")])),
+    ]);
+    scene.define(
+        json!([{"id": "a", "gates": [{"type": "human_approval"}]}, {"id": "b"}]),
+        json!({}),
+    );
+    let run = scene.wait(&["start", "p", "--worktree"], 3);
+    let id = run["id"].as_str().unwrap();
+    scene.world.cli(["worktree", "remove", id, "--discard"]).ok();
+    let paused = scene.wait(&["approve", id], 3);
+    assert!(paused["message"].as_str().unwrap().contains(&format!("worktree restore {id}")));
+    scene.world.cli(["worktree", "restore", id]).ok();
+    let run = scene.wait(&["resume", id], 0);
+    assert_eq!(read(format!("{}/second", run["workspace"].as_str().unwrap())), "work");
+}
+
+#[test]
+fn no_step_writes_to_a_read_only_root() {
+    let scene = Scene::new(&[("(id `", 2, json!([bash("touch made docs/made")]))]);
+    scene.define(
+        json!([{"id": "a", "gates": [{"type": "human_approval"}]}, {"id": "b"}]),
+        json!({}),
+    );
+    let waiting = scene.wait(&["start", "p"], 3);
+    let (_, docs) = scene.world.add_root("app/docs", &["--read-only"]);
+    scene.world.folder("app/docs/inner");
+    for workspace in [".", "docs", "docs/inner"] {
+        scene.cli(&["start", "p", "--workspace", workspace]).refused("the read-only root docs");
+    }
+    let paused = scene.wait(&["approve", waiting["id"].as_str().unwrap()], 3);
+    assert!(paused["message"].as_str().unwrap().contains("the read-only root docs"));
+    scene.wait(&["start", "p", "--workspace", "../dsh-vfs/roots/app"], 3);
+    assert_eq!(names(docs), ["inner"]);
+}
