@@ -78,7 +78,7 @@ impl<'a> Driver<'a> {
                 _ => return self.live.change(|run| run.flow = flow).map(drop),
             };
             let before =
-                self.snapshots.as_mut().map_err(|error| error.clone()).and_then(Snapshots::take);
+                self.snapshots.as_mut().map_err(|error| error.clone()).and_then(Snapshots::start);
             let run = self.live.change(|run| {
                 (run.flow, run.heading.step) = (flow, id.into());
                 let attempt = run.begin(id, rework);

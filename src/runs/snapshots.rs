@@ -9,6 +9,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 
@@ -20,6 +21,7 @@ use crate::git::{Git, GitConfig, Repository, path_from, records};
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_NEW_FILES: usize = 20_000;
 const MAX_NEW_BYTES: u64 = 256 << 20;
+const A_MOMENT: Duration = Duration::from_millis(100);
 /// These name no command, and decide what counts as a change.
 const COPIED_SETTINGS: [&str; 6] = [
     "core.autocrlf",
@@ -36,6 +38,8 @@ pub struct Snapshots {
     /// The repository's, or else the workspace. Paths in a patch start here.
     pub top: PathBuf,
     last: Option<String>,
+    /// When the last step's end was taken.
+    taken: Option<Instant>,
     /// The changed files that the last snapshot left out for their size.
     pub too_large: Vec<PathBuf>,
     /// It also left out a repository inside the workspace.
@@ -66,6 +70,7 @@ impl Snapshots {
             workspace,
             top,
             last: None,
+            taken: None,
             too_large: Vec::new(),
             has_nested: false,
             has_submodules: false,
@@ -160,8 +165,14 @@ impl Snapshots {
             .env("GIT_WORK_TREE", &self.top)
     }
 
+    /// Where a step starts from. Straight after another step, that is where that one ended.
+    pub fn start(&mut self) -> Result<String> {
+        let is_recent = self.taken.take().is_some_and(|time| time.elapsed() < A_MOMENT);
+        self.last.clone().filter(|_| is_recent).map_or_else(|| self.take(), Ok)
+    }
+
     /// Not with `git add`, which runs git in each submodule, under that submodule's config.
-    pub fn take(&mut self) -> Result<String> {
+    fn take(&mut self) -> Result<String> {
         let list = |which: &[&str]| self.git().args(["ls-files", "-z"]).args(which).run();
         // One git would walk the tree for each in turn.
         let listed = std::thread::scope(|scope| {
@@ -201,7 +212,7 @@ impl Snapshots {
     /// Writes the patch from a snapshot to the present, if they differ.
     pub fn compare(&mut self, before: &str, patch: &Path) -> Result<Vec<Artifact>> {
         let after = self.take()?;
-        self.has_filtered = false;
+        (self.taken, self.has_filtered) = (Some(Instant::now()), false);
         if after == before {
             return Ok(Vec::new());
         }
