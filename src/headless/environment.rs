@@ -165,3 +165,26 @@ impl Environment {
         hex::encode(Sha256::digest(format!("{salt}{named:?}")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_fingerprint_that_names_no_variables_goes_by_the_account() {
+        let account = hex::encode(Sha256::digest(r#"run-1[("DEEPSEEK_API_KEY", "mine")]"#));
+        let stored = serde_json::json!({"path": "/bin", "account": account});
+        let stored = serde_json::from_value(stored).unwrap();
+        let with_key = |key: &str| Environment {
+            program: PathBuf::new(),
+            arguments: Vec::new(),
+            variables: [(KEY.into(), key.into()), ("OTHER".into(), "x".into())].into(),
+            dsh_home: PathBuf::new(),
+            callers: BTreeSet::new(),
+        };
+        assert_eq!(
+            ["mine", "other"].map(|key| with_key(key).matches(&stored, "run-1")),
+            [true, false]
+        );
+    }
+}
