@@ -52,8 +52,7 @@ impl GitConfig {
         self.0.iter().filter_map(Setting::filter)
     }
 
-    /// Those that the repository sets up.
-    pub fn own_filters(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|setting| setting.is_own).filter_map(Setting::filter)
+    pub fn has_own_filters(&self) -> bool {
+        self.0.iter().any(|setting| setting.is_own && setting.filter().is_some())
     }
 }

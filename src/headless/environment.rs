@@ -15,10 +15,23 @@ use crate::state::read_text;
 const KEY: &str = "DEEPSEEK_API_KEY";
 const MODEL_SETTINGS: &str = "agent-default-model";
 /// These differ from one terminal or command to the next, and say nothing of the work.
-const PASSING_NAMES: [&str; 10] =
-    ["_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "STY", "WINDOWID", "GPG_TTY", "COLORTERM"];
-const PASSING_PREFIXES: [&str; 7] =
-    ["TERM_", "TMUX", "SSH_C", "SSH_TTY", "XDG_SESSION_", "GNOME_TERMINAL_", "KONSOLE_"];
+const PASSING_NAMES: &[&str] =
+    &["_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "STY", "WINDOWID", "TERM", "COLORTERM"];
+const PASSING_PREFIXES: &[&str] = &[
+    "TERM_",
+    "TMUX",
+    "SSH_C",
+    "SSH_TTY",
+    "GPG_TTY",
+    "XDG_SESSION_",
+    "GNOME_TERMINAL_",
+    "KONSOLE_",
+    "KITTY_",
+    "ALACRITTY_",
+    "WEZTERM_",
+    "WT_",
+    "VSCODE_",
+];
 
 pub type Variables = BTreeMap<String, String>;
 

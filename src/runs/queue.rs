@@ -13,7 +13,7 @@ use super::driver::{Driver, Plan};
 use super::flow::Stage;
 use super::live::Live;
 use super::record::{Run, Status};
-use crate::error::{Code, Context, Result};
+use crate::error::{Code, Context, Error, Result};
 use crate::files;
 use crate::headless::Environment;
 
@@ -159,8 +159,11 @@ impl Runs {
             run.lease.iter_mut().for_each(|lease| lease.kept = kept);
             let unmounted = was_cancelled.then(|| "the tree was unmounted".into());
             if run.heading.status == Status::Paused {
-                run.message =
-                    driven.as_ref().err().map(|error| error.message.clone()).or(unmounted);
+                let with_hint = |error: &Error| match &error.hint {
+                    Some(hint) => format!("{error}. {hint}"),
+                    None => error.to_string(),
+                };
+                run.message = driven.as_ref().err().map(with_hint).or(unmounted);
             }
         };
         if let Err(error) = state.change(live, rest) {

@@ -4,7 +4,6 @@
 //! workspace's repository. So that repository is never written to, and its config, where an agent
 //! could name commands, is never in force.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -45,9 +44,9 @@ pub struct Snapshots {
     /// It also left out a repository inside the workspace.
     has_nested: bool,
     has_submodules: bool,
-    /// The filters that only the repository's config has. Its index holds their output, and ours
-    /// their input, so the two cannot be compared.
-    filters: BTreeSet<String>,
+    /// The repository's config sets up filters. Its index holds their output and ours their input,
+    /// so files with a filter cannot be compared.
+    has_filters: bool,
     /// The last patch left out a file that goes through one.
     has_filtered: bool,
 }
@@ -74,7 +73,7 @@ impl Snapshots {
             too_large: Vec::new(),
             has_nested: false,
             has_submodules: false,
-            filters: theirs.iter().flat_map(GitConfig::own_filters).map(Into::into).collect(),
+            has_filters: theirs.as_ref().is_some_and(GitConfig::has_own_filters),
             has_filtered: false,
         };
         if !files::exists(&snapshots.git_folder.join("HEAD")) {
@@ -107,9 +106,7 @@ impl Snapshots {
     pub fn omission(&self) -> Option<&'static str> {
         let nested = (self.has_nested || self.has_submodules)
             .then_some("the repositories inside the workspace");
-        self.has_filtered
-            .then_some("files that go through one of the repository's filters")
-            .or(nested)
+        self.has_filtered.then_some("files that go through a git filter").or(nested)
     }
 
     fn prepare(&self, repository: Option<(&Repository, GitConfig)>) -> Result<()> {
@@ -218,16 +215,16 @@ impl Snapshots {
         }
         let diff = |options: &[&OsStr], magic: &str| {
             let fixed = ["diff-tree", "-r", "-z", "--no-renames", "--no-ext-diff", "--no-textconv"];
-            let paths = self.filters.iter().map(|name| format!(":({magic}attr:filter={name})"));
+            let paths = self.has_filters.then(|| format!(":({magic}attr:!filter)"));
             self.git().args(fixed).args(options).args([before, &after, "--"]).args(paths).run()
         };
         let counts = std::thread::scope(|scope| {
-            let counts = scope.spawn(|| diff(&["--numstat".as_ref()], "exclude,"));
-            diff(&["--binary".as_ref(), "--output".as_ref(), patch.as_ref()], "exclude,")?;
+            let counts = scope.spawn(|| diff(&["--numstat".as_ref()], ""));
+            diff(&["--binary".as_ref(), "--output".as_ref(), patch.as_ref()], "")?;
             joined(counts)
         })?;
         let filtered =
-            if self.filters.is_empty() { Vec::new() } else { diff(&["--numstat".as_ref()], "")? };
+            if self.has_filters { diff(&["--numstat".as_ref()], "exclude,")? } else { Vec::new() };
         self.has_filtered = !filtered.is_empty();
         let artifact = |record: &[u8]| {
             let mut fields = record.splitn_str(3, "\t").map(|field| field.to_str_lossy());

@@ -47,7 +47,7 @@ impl Runs {
             None => Ok(()),
             Some(root) => Err(Code::ReadOnly
                 .because(format!("a step in {} could write to the read-only root {}", workspace.display(), root.name))
-                .hint("Give the workspace by its path under roots/ in the tree, where that root stays read-only.")),
+                .hint("Give the workspace by its path in the tree, where that root stays read-only. `dsh-vfs root add` puts it there.")),
         }
     }
 
@@ -87,19 +87,15 @@ impl Runs {
         Ok((inside, RunLease { slug: id.into(), branch: lease.branch, source, kept: None }))
     }
 
-    /// A lease that was released held no work, so a new one will do. Any other took work with it.
-    fn check_not_discarded(&self, RunLease { slug, source, .. }: &RunLease) -> Result<()> {
-        let scope = Scope { root: None, cwd: Some(source.clone()) };
-        let is_own = |lease: &Lease| lease.slug.to_string() == *slug;
-        let last = self.leases.list_removed(&scope)?.into_iter().rfind(|it| is_own(&it.lease));
-        if self.leases.list_quickly(&scope)?.iter().any(is_own)
-            || last.is_some_and(|it| it.held_no_work())
-        {
+    /// A new lease would lack what the earlier steps made.
+    fn check_still_there(&self, RunLease { slug, source, .. }: &RunLease) -> Result<()> {
+        let leases = self.leases.list_quickly(&Scope { root: None, cwd: Some(source.clone()) })?;
+        if leases.iter().any(|lease| lease.slug.to_string() == *slug) {
             return Ok(());
         }
-        Err(Code::Conflict.because(format!(
-            "its lease is gone. In {}, run `dsh-vfs worktree restore {slug}` to have the earlier \
-             steps' work back, or `dsh-vfs worktree create {slug}` to do without. Then resume the run",
+        Err(Code::Conflict.because("its lease is gone").hint(format!(
+            "In {}, run `dsh-vfs worktree restore {slug}` to have the earlier steps' work back, \
+             or `dsh-vfs worktree create {slug}` to do without. Then resume the run.",
             source.display()
         )))
     }
@@ -110,9 +106,13 @@ impl Runs {
         let Some(own) = run.lease else {
             return self.check_writable(&run.workspace).map(|()| None);
         };
-        self.check_not_discarded(&own)?;
+        if !run.attempts.is_empty() && own.kept != Some(false) {
+            self.check_still_there(&own)?;
+        }
         let (inside, lease) = self.acquire(&own.slug, &own.source, Caller::Api)?;
-        live.change(|run| run.workspace = inside)?;
+        live.change(|run| {
+            (run.workspace, run.lease) = (inside, Some(RunLease { kept: None, ..own }))
+        })?;
         Ok(worktrees::hold(&lease))
     }
 

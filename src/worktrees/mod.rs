@@ -120,12 +120,6 @@ pub struct Removed {
     pub restorable_until: Timestamp,
 }
 
-impl Removed {
-    pub fn held_no_work(&self) -> bool {
-        self.cause != Cause::Discarded
-    }
-}
-
 /// Unique, and in the order of time.
 fn new_id() -> String {
     format!(

@@ -56,7 +56,9 @@ fn a_worktree_keeps_the_work_apart_and_goes_if_there_is_none() {
     assert!(!scene.app.join("new.txt").exists());
     scene.world.sh(&scene.app, &format!("git merge {}", run["lease"]["branch"])).ok();
     assert_eq!(read(scene.app.join("new.txt")), "new\n");
-    assert_eq!(scene.wait(&["start", "p", "--worktree"], 0)["lease"]["kept"], false);
+    let idle = scene.wait(&["start", "p", "--worktree"], 0);
+    let again = scene.wait(&["retry", idle["id"].as_str().unwrap(), "a"], 0);
+    assert_eq!([&idle["lease"]["kept"], &again["lease"]["kept"]], [false, false]);
     assert_eq!(names(scene.world.mount.join("worktrees/app")), [run["id"].as_str().unwrap()]);
 }
 
@@ -86,13 +88,19 @@ fn a_worktree_keeps_the_subfolder_and_an_ignored_result() {
 
 #[test]
 fn a_patch_names_what_it_cannot_hold() {
-    let filter = "git config filter.up.clean 'tr a-z A-Z'; echo '*.up filter=up' > .gitattributes
-        echo abc > a.up; touch -d yesterday a.up; git add .; git commit -qm up";
+    let filter =
+        "git config filter.to.up.clean 'tr a-z A-Z'; echo '*.up filter=to.up' > .gitattributes
+        mkdir d; echo abc > d/a.up; touch -d yesterday d/a.up; git add .; git commit -qm up";
     let submodule =
         "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ~/lib lib
         git commit -qm lib";
     for (prepare, file, rows, note) in [
-        (filter, "a.up", json!([["old.txt", 1], ["a.up", null]]), "the repository's filters"),
+        (
+            filter,
+            "d/a.up d/b",
+            json!([["d/b", 1], ["old.txt", 1], ["d/a.up", null]]),
+            "a git filter",
+        ),
         (submodule, "lib/old.txt", json!([["old.txt", 1]]), "the repositories inside"),
     ] {
         let step = json!([bash(&format!("echo new | tee -a old.txt {file}"))]);
@@ -125,23 +133,29 @@ fn a_conflict_outside_the_workspace_does_not_cost_the_patch() {
 }
 
 #[test]
-fn a_run_waits_for_its_discarded_lease() {
-    let scene = Scene::new(&[
-        ("(id `b`)", 1, json!([bash("cp first second")])),
-        ("(id `a`)", 1, json!([write_file("first", "work")])),
-    ]);
-    scene.define(
-        json!([{"id": "a", "gates": [{"type": "human_approval"}]}, {"id": "b"}]),
-        json!({}),
-    );
-    let run = scene.wait(&["start", "p", "--worktree"], 3);
-    let id = run["id"].as_str().unwrap();
-    scene.world.cli(["worktree", "remove", id, "--discard"]).ok();
-    let paused = scene.wait(&["approve", id], 3);
-    assert!(paused["message"].as_str().unwrap().contains(&format!("worktree restore {id}")));
-    scene.world.cli(["worktree", "restore", id]).ok();
-    let run = scene.wait(&["resume", id], 0);
-    assert_eq!(read(format!("{}/second", run["workspace"].as_str().unwrap())), "work");
+fn a_run_waits_for_a_lease_that_went_with_its_work() {
+    for (file, removal) in [("first", &["remove", "--discard"][..]), ("ignored", &["release"])] {
+        let scene = Scene::new(&[
+            ("(id `b`)", 1, json!([bash(&format!("cp {file} second"))])),
+            ("(id `a`)", 1, json!([write_file(file, "work")])),
+        ]);
+        scene
+            .world
+            .sh(&scene.app, "echo ignored > .gitignore; git add .; git commit -qm ignore")
+            .ok();
+        scene.define(
+            json!([{"id": "a", "gates": [{"type": "human_approval"}]}, {"id": "b"}]),
+            json!({}),
+        );
+        let run = scene.wait(&["start", "p", "--worktree"], 3);
+        let id = run["id"].as_str().unwrap();
+        scene.world.cli([&["worktree"], removal, &[id]].concat()).ok();
+        let paused = scene.wait(&["approve", id], 3);
+        assert!(paused["message"].as_str().unwrap().contains(&format!("worktree restore {id}")));
+        scene.world.cli(["worktree", "restore", id]).ok();
+        let run = scene.wait(&["resume", id], 0);
+        assert_eq!(read(format!("{}/second", run["workspace"].as_str().unwrap())), "work");
+    }
 }
 
 #[test]
