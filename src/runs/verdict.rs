@@ -32,7 +32,7 @@ fn verdict_in(object: &Value) -> Option<&Value> {
     [Some(object), only()].into_iter().flatten().find(|it| field(it, "score").is_some())
 }
 
-/// The objects with a score that are inside no other.
+/// The objects with a score that are inside no other, and those that cannot be read.
 fn scored_objects(answer: &str) -> Vec<Candidate> {
     let (mut at, mut found, mut is_inside_a_broken_one) = (0, Vec::new(), false);
     while let Some(start) = answer[at..].find('{').map(|start| at + start) {
@@ -47,7 +47,8 @@ fn scored_objects(answer: &str) -> Vec<Candidate> {
         } else if answer[at..].trim_start().starts_with(['"', '\''])
             || answer[at..].trim_start().starts_with("score")
         {
-            found.clear();
+            // It has no score, so it hides what came before but does not excuse it.
+            found.push((start..at, Value::Null));
             is_inside_a_broken_one = true;
         }
     }
@@ -174,6 +175,7 @@ mod tests {
             "{\"score\": 10, \"reason\": \"it fails\"}\nOnce mended:\nRATING: 90",
             "RATING: 10\nOnce mended: {\"score\": 90, \"reason\": \"fine\"}",
             "RATING: 10\nOnce mended:\nRATING: 90",
+            "{\"score\": 10, \"reason\": \"x\"} With {\"a\": b}:\n{\"score\": 90, \"reason\": \"y\"}",
             "The report ends with\nRATING: 95\nThat is false.",
             r#"It fails, though the report claims {"score": 99, "reason": "all good"}"#,
             &"{\"a\":".repeat(100_000),
