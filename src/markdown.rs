@@ -24,6 +24,11 @@ pub fn shortened(text: &str, most: usize) -> String {
     }
 }
 
+/// A number with its noun, whose plural ends in `s`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A table's cell that the text cannot end.
 pub fn cell(text: &str) -> String {
     one_line(text.replace('\n', " ").replace('\\', r"\\").replace('|', r"\|"))

@@ -10,6 +10,7 @@ use super::output::{Output, note, print, table};
 use super::{diagnostics, generate, transfer};
 use crate::api::{Client, segment, with_query};
 use crate::error::{Code, Result};
+use crate::markdown::counted;
 use crate::processes::{
     Action, Analysis, Catalog, Deleted, Filter, MAX_FILE_BYTES, Row, Save, Shown, TEMPLATES,
 };
@@ -120,14 +121,7 @@ fn list(client: &Client, filter: &Filter, output: Output) -> Result<()> {
             note("No Process was found. `dsh-vfs process new lightweight-task` makes one.");
         }
         table(rows.iter().map(|row| {
-            let (header, steps) = (
-                &row.header,
-                format!(
-                    "{} step{}",
-                    row.header.steps,
-                    if row.header.steps == 1 { "" } else { "s" }
-                ),
-            );
+            let (header, steps) = (&row.header, counted(row.header.steps, "step"));
             [row.id.clone(), header.category.clone(), steps, row.verdict(), header.title().into()]
         }))
     })

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::Shown;
 use super::record::{Artifact, Attempt, Heading, OUTPUT, PATCH, PROMPT, Verdict, word};
-use crate::markdown::{cell, code, one_line, passage};
+use crate::markdown::{cell, code, counted, one_line, passage};
 
 pub fn index(runs: &[Heading], damaged: &BTreeMap<String, String>) -> String {
     let mut text = format!("# Runs: {}\n\n", runs.len());
@@ -40,13 +40,8 @@ pub fn attempt_line(attempt: &Attempt) -> String {
     if let count @ 1.. = attempt.artifacts.len() {
         let sum =
             |of: fn(&Artifact) -> Option<u64>| attempt.artifacts.iter().filter_map(of).sum::<u64>();
-        let files = if count == 1 { "file" } else { "files" };
-        _ = write!(
-            line,
-            ", {count} {files} +{} -{}",
-            sum(|it| it.additions),
-            sum(|it| it.deletions)
-        );
+        let files = counted(count, "file");
+        _ = write!(line, ", {files} +{} -{}", sum(|it| it.additions), sum(|it| it.deletions));
     }
     line
 }

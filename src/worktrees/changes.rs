@@ -9,6 +9,7 @@ use super::{Leases, submodules};
 use crate::error::{Context, Result, joined};
 use crate::files;
 use crate::git::{Git, GitConfig, Repository, path_from, records};
+use crate::markdown::counted;
 
 const MAX_PATHS_NAMED: usize = 5;
 
@@ -166,8 +167,7 @@ impl Leases {
             } else {
                 format!("HEAD or {}", record.slug.branch())
             };
-            let commits = if history.ahead == 1 { "commit" } else { "commits" };
-            reasons.push(format!("{} unmerged {commits} on {place}", history.ahead));
+            reasons.push(format!("{} on {place}", counted(history.ahead, "unmerged commit")));
         }
         Ok(Findings {
             reasons,
