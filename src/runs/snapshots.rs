@@ -93,6 +93,9 @@ impl Snapshots {
     /// No tree can be written with one, and a snapshot settles only those in the workspace.
     fn forget_conflicts(&self) -> Result<()> {
         let entries = self.git().args(["ls-files", "-z", "--unmerged", ":/"]).run()?;
+        if entries.is_empty() {
+            return Ok(());
+        }
         let name = |entry: &[u8]| Some([entry.split_once_str("\t")?.1, b"\0"].concat());
         let names = records(&entries).filter_map(name).flatten().collect();
         self.git()
@@ -115,7 +118,7 @@ impl Snapshots {
             fs::create_dir_all(path.parent().unwrap_or(&path))
                 .and_then(|()| fs::write(path, content))
         };
-        // Each snapshot writes the index twice, and its checksum is most of that time.
+        // Each snapshot writes the index twice, and nobody checks its checksum.
         let mut config = String::from(
             "[core]\nrepositoryformatversion = 1\nsafecrlf = false\n[index]\nskipHash = true\n",
         );
