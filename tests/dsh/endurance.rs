@@ -163,7 +163,8 @@ fn a_killed_heir_is_replaced_and_a_failed_restart_is_reported() {
         || world.sh(&world.home, &format!("cat /proc/{}/task/*/children", pid.as_raw_pid())).stdout;
     let first = heirs();
     world.sh(&world.home, &format!("kill -KILL {first}")).ok();
-    eventually(|| !heirs().is_empty() && heirs() != first);
+    // One look: the dying heir and then none would pass for a new one.
+    eventually(|| heirs().split_whitespace().any(|heir| heir != first.trim()));
     world.configure("nonsense: 1");
     kill_process(pid, Signal::KILL).unwrap();
     eventually(|| read(world.state.join("daemon.log")).contains("nonsense"));

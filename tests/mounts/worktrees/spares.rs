@@ -128,7 +128,8 @@ fn a_spare_that_no_longer_fits_is_not_used() {
     .enumerate()
     {
         eventually(|| {
-            project.shelved("spares").len() == 1 && project.shelved("spares") != outdated
+            let spares = project.shelved("spares");
+            spares.len() == 1 && spares != outdated
         });
         outdated = project.shelved("spares");
         project.sh(change);
