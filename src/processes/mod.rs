@@ -231,22 +231,21 @@ impl Processes {
             Some(hash) => Expect::Version(hash),
             None => Expect::Nothing,
         };
-        // A new version goes to the file that `show` finds by this name, wherever that is.
-        let new = Place::for_new(name)?;
+        self.store(&self.place_to_save(name, &expect)?, yaml, &expect)
+    }
+
+    /// A new version goes to the file that `show` finds by this name, wherever that is.
+    fn place_to_save(&self, name: &str, expect: &Expect) -> Result<Place> {
+        let (new, replaces) = (Place::for_new(name)?, *expect != Expect::Nothing);
         let own =
             format!("{}/{}", new.library.name(), Place::split_id(name).map_or(name, |it| it.1));
-        let place = match self.disk.read(&new).is_err().then(|| self.find(&own)) {
-            Some(Ok(found))
-                if expect != Expect::Nothing || stem_of(found.path()) == stem_of(new.path()) =>
-            {
-                found
+        match self.disk.read(&new).is_err().then(|| self.find(&own)) {
+            Some(Ok(found)) if replaces || stem_of(found.path()) == stem_of(new.path()) => {
+                Ok(found)
             }
-            Some(Err(error)) if expect != Expect::Nothing && error.code != Code::NotFound => {
-                return Err(error);
-            }
-            _ => new,
-        };
-        self.store(&place, yaml, &expect)
+            Some(Err(error)) if replaces && error.code != Code::NotFound => Err(error),
+            _ => Ok(new),
+        }
     }
 
     /// The place, text and version of a Process that is to be edited, which must be valid.
@@ -263,7 +262,7 @@ impl Processes {
 
     /// The `process.name` of a new Process that is saved by this name. Fails if that is taken.
     pub fn vacant_name(&self, name: &str) -> Result<String> {
-        let place = Place::for_new(name)?;
+        let place = self.place_to_save(name, &Expect::Nothing)?;
         check_writable(place.library)?;
         match self.disk.read(&place) {
             Ok(_) => Err(Code::Conflict

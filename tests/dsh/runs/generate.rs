@@ -39,13 +39,14 @@ fn a_process_is_repaired_previewed_and_saved_on_confirmation() {
     }
     scene.world.cli(["process", "generate", "REQUIREMENT", "--yes"]).refused("exists already");
     let asked = scene.prompts().len();
-    scene
-        .world
-        .cli(["process", "generate", "REQUIREMENT", "--name", "made"])
-        .refused("exists already");
+    std::fs::copy(library.join("made.yaml"), library.join("short.yml")).unwrap();
+    for taken in ["made", "short"] {
+        let words = ["process", "generate", "REQUIREMENT", "--name", taken];
+        scene.world.cli(words).refused("exists already");
+    }
     assert_eq!(scene.prompts().len(), asked);
     assert!(read(library.join("confirmed.yaml")).contains("name: confirmed"));
-    assert_eq!(names(&library), ["confirmed.yaml", "made.yaml"]);
+    assert_eq!(names(&library), ["confirmed.yaml", "made.yaml", "short.yml"]);
 }
 
 #[test]
