@@ -14,6 +14,7 @@ use super::site::Site;
 use crate::error::Result;
 use crate::files;
 use crate::git::{GitConfig, Repository, path_from, records};
+use crate::markdown::counted;
 use crate::roots::LEASE_POOL;
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
@@ -270,8 +271,7 @@ impl<'a> Setup<'a> {
 fn copied(count: usize) -> (Outcome, String) {
     match count {
         0 => (Outcome::Absent, "there is nothing to copy".into()),
-        1 => (Outcome::Done, "copied 1 file".into()),
-        _ => (Outcome::Done, format!("copied {count} files")),
+        _ => (Outcome::Done, format!("copied {}", counted(count, "file"))),
     }
 }
 
