@@ -104,6 +104,7 @@ impl Gate {
     pub const REVIEW: &str = "ai_criteria_review";
     pub const APPROVAL: &str = "human_approval";
     pub const ARTIFACT: &str = "artifact_present";
+    pub const TYPES: [&str; 3] = [Self::REVIEW, Self::APPROVAL, Self::ARTIFACT];
 
     /// What is malformed gets a type that only a person can judge, so that it is never passed over.
     fn of(gate: &Node<'_>) -> Self {

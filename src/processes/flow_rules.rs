@@ -3,7 +3,12 @@
 use super::definition::{DEFAULT_MIN_SCORE, Definition, Gate, Next};
 use super::diagnostics::{At, Diagnostics, quoted};
 
+const GATE_KEYS: &[&str] =
+    &["name", "type", "min_score", "artifact", "timeout_secs", "criteria_ref", "script"];
+const TRIGGERS: [&str; 3] = ["failed", "capped_step", "capped_token"];
+
 pub fn check(top: &At<'_>, definition: &Definition, found: &mut Diagnostics) {
+    check_triggers(&top.key("abnormal_handler").key("trigger_on"), found);
     let reached = reachable(definition);
     let closers = cycle_closers(definition, &reached);
     let (phases, mut steps) = (top.key("phases"), definition.steps.iter().enumerate());
@@ -19,15 +24,38 @@ pub fn check(top: &At<'_>, definition: &Definition, found: &mut Diagnostics) {
                 found.warn("unbounded_cycle", &at.key("on_success"), message);
             }
             for (at, gate) in at.key("gates").items().zip(&step.gates) {
-                check_gate(&at.key("min_score"), gate, found);
+                check_gate(&at, gate, found);
             }
         }
     }
 }
 
+fn check_triggers(list: &At<'_>, found: &mut Diagnostics) {
+    let is_known = |at: &At<'_>| at.text().is_some_and(|name| TRIGGERS.contains(&name.trim()));
+    let no_list = list.is_set_but_not(|node| node.is_list()).then_some(*list);
+    for at in list.items().filter(|at| !is_known(at)).chain(no_list) {
+        let message = format!("`trigger_on` must be a list of any of {}", TRIGGERS.join(", "));
+        found.warn("bad_trigger", &at, message);
+    }
+}
+
 fn check_gate(at: &At<'_>, gate: &Gate, found: &mut Diagnostics) {
+    for (key, at) in at.entries().filter(|(key, _)| !GATE_KEYS.contains(key)) {
+        found.warn("unknown_gate_key", &at, format!("a gate has no key {}", quoted(key)));
+    }
+    let kind = at.key("type");
+    if let Some(name) = kind.text().filter(|name| !Gate::TYPES.contains(&name.trim())) {
+        let (name, known) = (quoted(name), Gate::TYPES.join(", "));
+        let message = format!("{name} is none of {known}, so a person will have to judge it");
+        found.warn("unknown_gate_type", &kind, message);
+    }
+    if gate.kind == Gate::REVIEW {
+        check_threshold(&at.key("min_score"), gate, found);
+    }
+}
+
+fn check_threshold(at: &At<'_>, gate: &Gate, found: &mut Diagnostics) {
     match gate.min_score {
-        _ if gate.kind != Gate::REVIEW => {}
         Some(..=0.0) => found.warn("gate_cannot_fail", at, "every score passes this gate"),
         Some(score) if score > 100.0 => found.warn("gate_cannot_pass", at, "scores end at 100"),
         Some(_) => {}

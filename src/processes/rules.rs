@@ -42,10 +42,6 @@ pub fn check(top: &At<'_>, catalogues: &Catalogues) -> Diagnostics {
     check.found
 }
 
-fn is_list(node: &Node<'_>) -> bool {
-    matches!(node.value, Value::List(_))
-}
-
 fn is_count(node: &Node<'_>) -> bool {
     node.count().is_some()
 }
@@ -193,10 +189,10 @@ impl Check<'_> {
             let message = "`max_rework` must be a whole number, 0 or more; 3 is used";
             self.found.warn("bad_max_rework", &max_rework, message);
         }
-        if skills.is_set_but_not(is_list) {
+        if skills.is_set_but_not(|node| node.is_list()) {
             self.found.warn("bad_skills", &skills, "`skills` must be a list");
         }
-        if gates.is_set_but_not(is_list) {
+        if gates.is_set_but_not(|node| node.is_list()) {
             self.found.warn("bad_gates", &gates, "`gates` must be a list");
         }
         for gate in gates.items() {

@@ -63,6 +63,10 @@ impl<'a> Node<'a> {
         if let Value::List(items) = &self.value { items } else { &[] }
     }
 
+    pub fn is_list(&self) -> bool {
+        matches!(self.value, Value::List(_))
+    }
+
     pub fn is_map(&self) -> bool {
         matches!(self.value, Value::Map(_))
     }

@@ -8,8 +8,15 @@ use super::{Scene, broken, process};
 use crate::support::process_cases::{self, Case};
 use crate::support::{errno, names, read, write};
 
-const OUR_CODES: [&str; 4] =
-    ["unreachable_step", "unbounded_cycle", "gate_cannot_fail", "gate_cannot_pass"];
+const OUR_CODES: [&str; 7] = [
+    "unreachable_step",
+    "unbounded_cycle",
+    "gate_cannot_fail",
+    "gate_cannot_pass",
+    "unknown_gate_key",
+    "unknown_gate_type",
+    "bad_trigger",
+];
 
 fn diagnostics(verdict: &Value) -> Vec<Value> {
     let of = |severity: &'static str| {
@@ -135,6 +142,21 @@ fn the_flow_is_checked_beyond_the_plugins_rules() {
                  - {min_score: 101}\n        - {name: g}\n        - {type: human_approval}\n        - {min_score: 1}\n";
     let expected = ["gate_cannot_fail 14", "gate_cannot_pass 15", "gate_cannot_fail null"];
     assert_eq!(check(&format!("{gates}{second}")), expected);
+}
+
+#[test]
+fn a_slip_in_a_gate_or_a_trigger_gets_a_warning() {
+    let scene = Scene::new();
+    let check = |rest: &str| codes(&scene.validate(process("a") + rest));
+    let gate = |gate: &str| check(&format!("        gates: [{gate}]\n"));
+    assert_eq!(gate("{Type: human_approval, min_score: 1}"), ["unknown_gate_key 11"]);
+    assert_eq!(gate("{type: human-approval}"), ["unknown_gate_type 11"]);
+    assert_eq!(gate("{type: ' artifact_present', artifact: a, script: ''}"), [""; 0]);
+    let triggers = |list: &str| check(&format!("abnormal_handler: {{trigger_on: {list}}}\n"));
+    for slip in ["[failed, capped_steps]", "failed", "[7]"] {
+        assert_eq!(triggers(slip), ["bad_trigger 11"], "{slip}");
+    }
+    assert_eq!(triggers("[failed, capped_step, capped_token]"), [""; 0]);
 }
 
 #[test]
