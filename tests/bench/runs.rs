@@ -14,10 +14,10 @@ use crate::work::timed;
 const STEPS: u32 = 12;
 
 /// Each step changes a file. A script around DSH notes when it starts and ends.
-fn overhead(world: &World, workspace: &Path) -> (Duration, String) {
+fn overhead(world: &World, process: &str, workspace: &Path) -> (Duration, String) {
     write(world.home.join("times"), "");
     let words =
-        ["run", "start", "p", "--wait", "--json", "--workspace", workspace.to_str().unwrap()];
+        ["run", "start", process, "--wait", "--json", "--workspace", workspace.to_str().unwrap()];
     let run = world.cli(words).json();
     let time = |key: &str| run[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     let times: Vec<u64> =
@@ -30,21 +30,32 @@ fn overhead(world: &World, workspace: &Path) -> (Duration, String) {
 pub fn compare(corpus: Option<&Path>) {
     let mut world = World::new();
     let change = json!({"tool": "bash", "args": {"command": "date +%N >> changed", "description": "Change"}});
-    let _model = Model::start(&mut world, &[("one step", 1000, json!([change]))]);
+    let verdict = json!({"text": r#"{"score": 90, "reason": "Good."}"#});
+    let rules =
+        [("You are the reviewer", 1000, json!([verdict])), ("one step", 1000, json!([change]))];
+    let _model = Model::start(&mut world, &rules);
     let clock = "date +%s%N >> ~/times";
     world.stand_in_for("dsh", &format!("{clock}; {} \"$@\"; {clock}", program("dsh").display()));
     world.cli(["mount"]).ok();
-    let steps: Vec<_> = (0..STEPS).map(|index| json!({"id": format!("s{index}")})).collect();
-    let process = json!({"process": {"name": "p"}, "phases": [{"id": "p", "links": steps}]});
-    write(world.mount.join("processes/my/p.yaml"), process.to_string());
+    for (name, gates) in [("plain", json!([])), ("reviewed", json!([{"min_score": 60}]))] {
+        let steps: Vec<_> =
+            (0..STEPS).map(|index| json!({"id": format!("s{index}"), "gates": gates})).collect();
+        let process = json!({"process": {"name": name}, "phases": [{"id": "p", "links": steps}]});
+        write(world.mount.join(format!("processes/my/{name}.yaml")), process.to_string());
+    }
     let small = world.folder("small");
     world.sh(&small, "git init -q; touch $(seq 100); git add .; git commit -qm first").ok();
 
     println!("\n| Runs | ms |\n|---|--:|");
-    let (time, id) = overhead(&world, &small);
+    let (time, id) = overhead(&world, "plain", &small);
     println!("| a step beyond DSH's time, 100 files | {} |", milliseconds(time));
+    let row = |name: &str, process: &str, workspace: &Path| {
+        println!("| {name} | {} |", milliseconds(overhead(&world, process, workspace).0));
+    };
+    row("a step and its review, 100 files", "reviewed", &small);
     if let Some(corpus) = corpus {
-        println!("| the same in the corpus | {} |", milliseconds(overhead(&world, corpus).0));
+        row("a step in the corpus", "plain", corpus);
+        row("a step and its review in the corpus", "reviewed", corpus);
     }
     for count in [1000, 10_000] {
         world.copy_run(&id, count);
