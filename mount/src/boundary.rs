@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 use rustix::io::Errno;
 
 use crate::presence::Presence;
+use crate::under_way::UnderWay;
 use crate::{Error, Result, links};
 
 /// One showing of a real folder in the tree.
@@ -81,6 +82,7 @@ pub struct Boundary {
     /// Programs that store the text of links and do not follow them.
     pub(crate) link_readers: &'static [&'static str],
     views: RwLock<Views>,
+    pub(crate) under_way: UnderWay,
 }
 
 #[derive(Debug, Default)]
@@ -108,6 +110,7 @@ impl Boundary {
             approaches,
             link_readers: &[],
             views: RwLock::default(),
+            under_way: UnderWay::default(),
         })
     }
 
@@ -216,6 +219,11 @@ impl Boundary {
     pub(crate) fn is_read_only(&self, view: &View, real: &Path) -> bool {
         let shut = |folder: &PathBuf| folder.starts_with(&view.real) && real.starts_with(folder);
         self.views.read().read_only.iter().any(shut)
+    }
+
+    /// What a request is changing in a folder now, as a path from that folder.
+    pub fn change_under_way(&self, folder: &Path) -> Option<PathBuf> {
+        self.under_way.below(folder)
     }
 
     /// Refuses to create or change `real` through `view` where that is not allowed.

@@ -22,6 +22,7 @@ mod routes;
 mod session;
 mod sized_lru;
 mod tree;
+mod under_way;
 
 pub use boundary::{Boundary, View, ViewSettings};
 pub use caller::{Caller, process_status};

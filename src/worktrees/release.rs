@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use dsh_vfs_mount::Boundary;
 use jiff::Timestamp;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
@@ -178,7 +179,7 @@ impl Leases {
         }
         let _frozen = self.freeze(&record);
         if cause == Cause::Released {
-            check_no_writer(&record.path())?;
+            check_no_writer(&self.boundary, &record.path())?;
         }
         record.phase = Phase::Removing(removal.clone());
         self.records.save(&record)?;
@@ -247,9 +248,12 @@ fn check_locks(record: &Record) -> Result<Option<File>> {
     }
 }
 
-fn check_no_writer(path: &Path) -> Result<()> {
+fn check_no_writer(boundary: &Boundary, path: &Path) -> Result<()> {
     let mut pauses = CLOSE_PAUSES.into_iter();
-    while let Some(file) = users::file_being_written(path) {
+    // In this order, since an open that is under way ends as an open file.
+    while let Some(file) =
+        boundary.change_under_way(path).or_else(|| users::file_being_written(path))
+    {
         let refusal = || {
             Code::Conflict
                 .because(format!("{} is open for writing", file.display()))

@@ -63,9 +63,7 @@ impl Mirror {
             Some(handle) => handle.found()?,
             None => self.reach(id, change.size.is_none())?,
         };
-        if handle.is_none() {
-            self.check_write(&found.place)?;
-        }
+        let _pending = handle.is_none().then(|| self.check_write(&found.place)).transpose()?;
         let fd = found.fd.as_fd();
         if change.uid.is_some() || change.gid.is_some() || change.is_empty() {
             let (uid, gid) = (change.uid.map(Uid::from_raw), change.gid.map(Gid::from_raw));
@@ -105,11 +103,11 @@ impl Mirror {
                 rustix::fs::listxattr(path, spare_capacity(&mut answer))?;
             }
             XattrOp::Set(name, value, flags) => {
-                self.check_write(&found.place)?;
+                let _pending = self.check_write(&found.place)?;
                 rustix::fs::setxattr(path, name, value, XattrFlags::from_bits_retain(*flags))?;
             }
             XattrOp::Remove(name) => {
-                self.check_write(&found.place)?;
+                let _pending = self.check_write(&found.place)?;
                 rustix::fs::removexattr(path, name)?;
             }
         }

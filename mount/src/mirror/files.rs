@@ -100,7 +100,7 @@ impl Mirror {
         let mut found = self.find_to_open(id, opening)?;
         if opening.flags.contains(OFlags::TRUNC) {
             // Only now is it certain that this is the right file.
-            self.check_write(&found.place)?;
+            let _pending = self.check_write(&found.place)?;
             match opening.is_writable() {
                 true => rustix::fs::ftruncate(&found.fd, 0)?,
                 // For a read-only open, the kernel checks this only after we have truncated.
@@ -125,9 +125,7 @@ impl Mirror {
             Some((_, held)) => held,
             None => self.any_handle(id).ok_or(Errno::STALE)?.found()?,
         };
-        if opening.is_writable() {
-            self.check_write(&held.place)?;
-        }
+        let _pending = opening.is_writable().then(|| self.check_write(&held.place)).transpose()?;
         let fd = reopen(&held.fd, flags)?;
         Ok(Found { stat: Stat::of(&fd)?, fd, place: held.place })
     }
@@ -142,7 +140,7 @@ impl Mirror {
         self.check_room(parent)?;
         let parent = self.parent(parent)?;
         let place = name.map_or_else(|| parent.place.clone(), |name| parent.place.join(name));
-        self.check_write(&place)?;
+        let _pending = self.check_write(&place)?;
         let how = if name.is_some() { OFlags::CREATE | OFlags::NOFOLLOW } else { OFlags::TMPFILE };
         let asked = opening.flags & (OFlags::EXCL | OFlags::TRUNC);
         let flags = backing_flags(opening) | how | asked | OFlags::CLOEXEC;

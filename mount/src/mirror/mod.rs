@@ -38,6 +38,7 @@ use crate::caller::process_of;
 use crate::kernel::Kernel;
 use crate::listing::Listings;
 use crate::opening::open_real;
+use crate::under_way::Pending;
 use crate::{Boundary, Graft, Kind, Result, View};
 
 pub(crate) struct Mirror {
@@ -166,9 +167,8 @@ impl Mirror {
             let node = nodes.get(id)?;
             (nodes.place_by(node, node.names.get(name))?, node.identity)
         };
-        if flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
-            self.check_write(&place)?;
-        }
+        let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR);
+        let _pending = writes.then(|| self.check_write(&place)).transpose()?;
         self.open_checked(place, identity, flags)
     }
 
@@ -211,8 +211,9 @@ impl Mirror {
         })
     }
 
-    fn check_write(&self, place: &Place) -> Result<()> {
-        self.boundary.check_write(&place.view, &place.path)
+    fn check_write(&self, place: &Place) -> Result<Pending<'_>> {
+        let pending = self.boundary.under_way.begin(&place.path);
+        self.boundary.check_write(&place.view, &place.path).map(|()| pending)
     }
 }
 

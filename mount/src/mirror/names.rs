@@ -13,6 +13,7 @@ use super::lookup::Parent;
 use super::{Mirror, Place};
 use crate::backend::{NewNode, NodeId, Told};
 use crate::opening::path_of;
+use crate::under_way::Pending;
 use crate::{Error, Kind, Result};
 
 impl Parent {
@@ -26,7 +27,7 @@ impl Mirror {
     pub(super) fn make_node(&self, parent: NodeId, name: &OsStr, new: &NewNode) -> Result<Told> {
         let parent = self.parent(parent)?;
         let place = parent.place.join(name);
-        self.check_write(&place)?;
+        let _pending = self.check_write(&place)?;
         let folder = &parent.fd;
         let _changing;
         match new {
@@ -49,7 +50,7 @@ impl Mirror {
                 let source = source.filter(|found| Arc::ptr_eq(&found.place.view, &place.view));
                 let source = source.ok_or(Errno::XDEV)?;
                 // The new name would be a way to write to it.
-                self.check_write(&source.place)?;
+                let _linked = self.check_write(&source.place)?;
                 _changing = parent.begin_change();
                 rustix::fs::linkat(
                     CWD,
@@ -65,7 +66,7 @@ impl Mirror {
 
     pub(super) fn remove_name(&self, parent: NodeId, name: &OsStr, kind: Kind) -> Result<()> {
         let parent = self.parent(parent)?;
-        self.check_move(&parent, name)?;
+        let _pending = self.check_move(&parent, name)?;
         let flags = if kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         let _changing = parent.begin_change();
         rustix::fs::unlinkat(&parent.fd, name, flags)
@@ -84,8 +85,7 @@ impl Mirror {
     ) -> Result<()> {
         let (from, to) = (self.parent(from)?, self.parent(to)?);
         // Checked first, since `mv` answers `EXDEV` by copying and only then fails to remove.
-        self.check_move(&from, old_name)?;
-        self.check_move(&to, new_name)?;
+        let _pending = (self.check_move(&from, old_name)?, self.check_move(&to, new_name)?);
         if !Arc::ptr_eq(&from.place.view, &to.place.view) {
             return Err(Errno::XDEV.into());
         }
@@ -116,8 +116,10 @@ impl Mirror {
         Ok(())
     }
 
-    fn check_move(&self, parent: &Parent, name: &OsStr) -> Result<()> {
-        self.boundary.check_move(&parent.place.view, &parent.place.path.join(name))
+    fn check_move(&self, parent: &Parent, name: &OsStr) -> Result<Pending<'_>> {
+        let real = parent.place.path.join(name);
+        let pending = self.boundary.under_way.begin(&real);
+        self.boundary.check_move(&parent.place.view, &real).map(|()| pending)
     }
 }
 
