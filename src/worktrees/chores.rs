@@ -38,6 +38,8 @@ pub(super) struct Chores {
     due: Mutex<Vec<(Instant, Chore, String)>>,
     added: Condvar,
     urgent: AtomicUsize,
+    /// Held while a chore's git is in a lease, where the sweep would take it for a user.
+    pub visiting: Mutex<()>,
 }
 
 impl Chores {

@@ -74,6 +74,7 @@ impl Leases {
                 && !is_newer(&record.git_folder.join("logs/HEAD"))
                 && !is_newer(&record.path())
         };
+        let _no_visits = self.chores.visiting.lock();
         let mut abandoned =
             self.within(scope, |record| record.phase == Phase::Live && record.slug.is_an_agents())?;
         abandoned.retain(is_abandoned);
@@ -103,6 +104,7 @@ impl Leases {
             }
             Chore::Refresh => {
                 if record.phase == Phase::Live {
+                    let _visit = self.chores.visiting.lock();
                     // It fails if the lease is released meanwhile, and costs only speed.
                     _ = self.refresh_index(&site, record);
                 }

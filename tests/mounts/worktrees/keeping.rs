@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use super::{ADD_SUBMODULE, Project};
-use crate::support::{eventually, read, write};
+use crate::support::{Ran, eventually, read, write};
 
 /// Every row of the change table that keeps a lease, and more.
 const CHANGES: &[(&str, &str)] = &[
@@ -136,6 +136,30 @@ fn a_file_open_for_writing_keeps_a_lease() {
     project.assert_released("x");
 }
 
+/// A file lease on the real file holds the daemon up between its check and its change.
+const HELD_UP_TRUNCATION: &str = "import fcntl, os, signal, subprocess, sys, threading
+real, mounted = sys.argv[1:]
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+held = os.open(real, os.O_RDONLY)
+fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+truncating = threading.Thread(target=os.truncate, args=(mounted, 1))
+truncating.start()
+signal.sigwait([signal.SIGIO])
+subprocess.run('dsh-vfs worktree release x'.split(), check=True)
+os.close(held)
+truncating.join()";
+
+#[test]
+fn a_change_that_is_under_way_keeps_a_lease() {
+    let project = Project::new();
+    let lease = project.create("x");
+    let files = [&lease.real, &lease.mounted].map(|side| side.join("a.txt"));
+    let mut python = project.world.command("python3");
+    let said = Ran::of(python.args(["-c", HELD_UP_TRUNCATION]).args(&files)).ok();
+    assert!(said.contains("a.txt is open for writing"), "{said}");
+    assert_eq!(read(&files[1]), "o");
+}
+
 #[test]
 fn a_write_that_races_with_a_release_is_refused_or_keeps_the_lease() {
     let project = Project::new();
@@ -205,6 +229,21 @@ fn w20_a_submodule_keeps_a_lease_only_while_it_holds_work() {
     }
     write(project.create("stray").mounted.join("lib/notes"), "");
     project.assert_kept("stray", "not its checkout");
+}
+
+#[test]
+fn the_sweep_does_not_take_the_daemons_own_git_for_a_user() {
+    let project = Project::new();
+    let slow = r#"PATH=${PATH#*"$HOME"/bin:}
+        case "$*" in *.dsh/worktrees/agent-idle*--refresh*)
+            cd ~/app/.dsh/worktrees/agent-idle; touch ~/app/.git/refreshing; sleep 1
+        esac
+        exec git "$@""#;
+    project.world.stand_in_for("git", slow);
+    let lease = project.create("agent-idle");
+    eventually(|| project.top.join(".git/refreshing").exists());
+    project.worktree("sweep --max-age 0s").ok();
+    assert!(!lease.real.exists());
 }
 
 // https://github.com/bobmatnyc/trusty-tools/issues/5661
