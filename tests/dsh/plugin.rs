@@ -1,3 +1,4 @@
+use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::{Ran, World, read, write};
@@ -80,6 +81,29 @@ fn dsh_worktree_keeps_its_names() {
         first_request(&world, &["--patch", patch.to_str().unwrap()])
             .contains("Load the dsh-vfs skill")
     );
+}
+
+/// Holds up DSH while its first question to the daemon is under way, as a slow start does.
+const HOG: &str = "import { subscribe } from 'node:diagnostics_channel'
+let pause = 5000
+subscribe('http.client.request.created', ({ request }) => {
+  if (request.path !== '/api/status') return
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, pause)
+  pause = 0
+})";
+
+#[test]
+fn a_busy_dsh_is_told_of_the_tree_and_a_daemon_that_hangs_does_not_stop_it() {
+    let mut world = World::mounted();
+    world.cli(["setup"]).ok();
+    let pid = world.pid();
+    kill_process(pid, Signal::STOP).unwrap();
+    assert!(!first_request(&world, &[]).contains("Load the dsh-vfs skill"));
+    kill_process(pid, Signal::CONT).unwrap();
+    let hog = world.home.join("hog.mjs");
+    write(&hog, HOG);
+    world.set("NODE_OPTIONS", &format!("--import={}", hog.display()));
+    assert!(first_request(&world, &[]).contains("Load the dsh-vfs skill"));
 }
 
 #[test]

@@ -13,11 +13,22 @@ import { ask } from './daemon.js'
 
 export const name = 'dsh-vfs'
 
-/** For calls that DSH must not wait on. */
-const PATIENCE_MS = 1000
+/** For calls that DSH must not wait long on. */
+const PATIENCE = { ticks: 30, tickMs: 100 }
 /** A refusal that is older than this explains no call. */
 const RECENT_MS = 5000
 const USAGE = 'create SLUG [--base REV] | list | remove SLUG [--discard], each with an optional --root NAME'
+
+/**
+ * It counts ticks, not time: while DSH is busy, as at its start, no answer can be read.
+ * @type {(daemon: Ask, call: string) => Promise<any>}
+ */
+function askBriefly(daemon, call) {
+  const late = new AbortController()
+  let ticks = 0
+  const timer = setInterval(() => ++ticks === PATIENCE.ticks && late.abort(), PATIENCE.tickMs)
+  return daemon(call, { signal: late.signal }).finally(() => clearInterval(timer))
+}
 
 /** @param {Ask} daemon */
 function leases(daemon) {
@@ -62,7 +73,7 @@ let lastExplained = ''
 /** @type {(daemon: Ask, failure: string) => Promise<string | undefined>} */
 async function reasonFor(daemon, failure) {
   /** @type {{ time: string, path: string, reason: string, details: string[], remedy: string }[]} */
-  const refusals = await daemon('GET /api/refusals', { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => [])
+  const refusals = await askBriefly(daemon, 'GET /api/refusals').catch(() => [])
   const found = refusals.find(({ time, path }) => Date.now() - Date.parse(time) < RECENT_MS && failure.includes(path))
   if (!found || found.time === lastExplained) return undefined
   lastExplained = found.time
@@ -121,7 +132,7 @@ export async function apply(ctx, config) {
   if (!prompt) return
   let mountpoint = ''
   const refresh = async () => {
-    const status = await daemon('GET /api/status', { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => ({}))
+    const status = await askBriefly(daemon, 'GET /api/status').catch(() => ({}))
     mountpoint = status.mountpoint ?? ''
   }
   // A section cannot wait, so it tells what the last call found. DSH would fill in a `{{`.
