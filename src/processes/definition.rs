@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::yaml::{Node, Value};
 
 pub const FLOW_KEYS: [&str; 3] = ["on_success", "on_gate_fail", "on_rating_fail"];
+/// The early endings for which the handler can ask.
+pub const TRIGGERS: [&str; 3] = ["failed", "capped_step", "capped_token"];
 pub const DEFAULT_MIN_SCORE: f64 = 60.0;
 const DEFAULT_MAX_REWORK: u64 = 3;
 
@@ -111,7 +113,9 @@ impl Gate {
         let score = gate.get("min_score").filter(|it| !matches!(it.value, Value::Null));
         let min_score =
             score.and_then(|it| it.spelled().trim().parse().ok()).filter(|it: &f64| it.is_finite());
-        let is_sound = gate.is_map() && score.is_some() == min_score.is_some();
+        let has_odd_type =
+            gate.get("type").is_some_and(|it| !matches!(it.value, Value::Null | Value::Text(_)));
+        let is_sound = gate.is_map() && score.is_some() == min_score.is_some() && !has_odd_type;
         Self {
             name: text(gate, "name").or(gate.text()).unwrap_or("gate").trim().into(),
             kind: if is_sound {

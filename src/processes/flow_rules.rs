@@ -1,14 +1,14 @@
 //! Warnings about the flow, which the plugin does not give. They need a file without errors.
 
-use super::definition::{DEFAULT_MIN_SCORE, Definition, Gate, Next};
+use super::definition::{DEFAULT_MIN_SCORE, Definition, Gate, Next, TRIGGERS};
 use super::diagnostics::{At, Diagnostics, quoted};
+use super::yaml::Value;
 
-const GATE_KEYS: &[&str] =
-    &["name", "type", "min_score", "artifact", "timeout_secs", "criteria_ref", "script"];
-const TRIGGERS: [&str; 3] = ["failed", "capped_step", "capped_token"];
+const GATE_KEYS: &[&str] = &["name", "type", "min_score", "artifact", "timeout_secs"];
+const HANDLER_KEYS: &[&str] = &["prompt", "trigger_on"];
 
 pub fn check(top: &At<'_>, definition: &Definition, found: &mut Diagnostics) {
-    check_triggers(&top.key("abnormal_handler").key("trigger_on"), found);
+    check_handler(&top.key("abnormal_handler"), found);
     let reached = reachable(definition);
     let closers = cycle_closers(definition, &reached);
     let (phases, mut steps) = (top.key("phases"), definition.steps.iter().enumerate());
@@ -30,24 +30,40 @@ pub fn check(top: &At<'_>, definition: &Definition, found: &mut Diagnostics) {
     }
 }
 
-fn check_triggers(list: &At<'_>, found: &mut Diagnostics) {
-    let is_known = |at: &At<'_>| at.text().is_some_and(|name| TRIGGERS.contains(&name.trim()));
-    let no_list = list.is_set_but_not(|node| node.is_list()).then_some(*list);
-    for at in list.items().filter(|at| !is_known(at)).chain(no_list) {
-        let message = format!("`trigger_on` must be a list of any of {}", TRIGGERS.join(", "));
-        found.warn("bad_trigger", &at, message);
+fn check_keys(map: &At<'_>, used: &[&str], found: &mut Diagnostics) {
+    for (key, at) in map.entries().filter(|(key, _)| !used.contains(key)) {
+        found.warn("ignored_key", &at, format!("the key {} has no effect here", quoted(key)));
+    }
+}
+
+/// What is wrong with a value that should be one of these names, if it is given.
+fn stray_name(at: &At<'_>, names: &[&str]) -> Option<String> {
+    let what = match at.text() {
+        Some(name) if !names.contains(&name.trim()) => quoted(name),
+        None if at.is_set_but_not(|node| matches!(node.value, Value::Text(_))) => "this".into(),
+        _ => return None,
+    };
+    Some(format!("{what} is none of {}", names.join(", ")))
+}
+
+fn check_handler(handler: &At<'_>, found: &mut Diagnostics) {
+    check_keys(handler, HANDLER_KEYS, found);
+    let triggers = handler.key("trigger_on");
+    if triggers.is_set_but_not(|node| node.is_list()) {
+        found.warn("bad_trigger", &triggers, "`trigger_on` must be a list");
+    }
+    for at in triggers.items() {
+        if let Some(fault) = stray_name(&at, &TRIGGERS) {
+            found.warn("bad_trigger", &at, fault);
+        }
     }
 }
 
 fn check_gate(at: &At<'_>, gate: &Gate, found: &mut Diagnostics) {
-    for (key, at) in at.entries().filter(|(key, _)| !GATE_KEYS.contains(key)) {
-        found.warn("unknown_gate_key", &at, format!("a gate has no key {}", quoted(key)));
-    }
+    check_keys(at, GATE_KEYS, found);
     let kind = at.key("type");
-    if let Some(name) = kind.text().filter(|name| !Gate::TYPES.contains(&name.trim())) {
-        let (name, known) = (quoted(name), Gate::TYPES.join(", "));
-        let message = format!("{name} is none of {known}, so a person will have to judge it");
-        found.warn("unknown_gate_type", &kind, message);
+    if let Some(fault) = stray_name(&kind, &Gate::TYPES) {
+        found.warn("unknown_gate_type", &kind, fault + ", so a person will have to judge the gate");
     }
     if gate.kind == Gate::REVIEW {
         check_threshold(&at.key("min_score"), gate, found);

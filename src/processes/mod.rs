@@ -28,7 +28,7 @@ pub use self::analysis::{Analysis, MAX_FILE_BYTES, without_bom};
 pub use self::archive::{Imported, MAX_ARCHIVE_BYTES, Outcome};
 use self::catalog::Known;
 pub use self::catalog::{Catalog, Row};
-pub use self::definition::{Artifact, Definition, Gate, Header, Next, Step};
+pub use self::definition::{Artifact, Definition, Gate, Header, Next, Step, TRIGGERS};
 pub use self::diagnostics::Diagnostics;
 use self::disk::{Disk, Expect, check_writable};
 pub use self::edit::rename_step;

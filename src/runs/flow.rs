@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::processes::{Definition, Next};
+use crate::processes::{Definition, Next, TRIGGERS};
 
 /// A Process without a limit asks a person after so many more executions than it has steps.
 pub const UNATTENDED_EXECUTIONS: u64 = 100;
@@ -78,7 +78,8 @@ pub enum Decision {
 impl Ending {
     /// As in `trigger_on`.
     pub fn name(self) -> &'static str {
-        ["done", "stopped", "failed", "capped_step", "capped_token"][self as usize]
+        let [failed, capped_step, capped_token] = TRIGGERS;
+        ["done", "stopped", failed, capped_step, capped_token][self as usize]
     }
 }
 

@@ -13,7 +13,7 @@ const OUR_CODES: [&str; 7] = [
     "unbounded_cycle",
     "gate_cannot_fail",
     "gate_cannot_pass",
-    "unknown_gate_key",
+    "ignored_key",
     "unknown_gate_type",
     "bad_trigger",
 ];
@@ -149,9 +149,12 @@ fn a_slip_in_a_gate_or_a_trigger_gets_a_warning() {
     let scene = Scene::new();
     let check = |rest: &str| codes(&scene.validate(process("a") + rest));
     let gate = |gate: &str| check(&format!("        gates: [{gate}]\n"));
-    assert_eq!(gate("{Type: human_approval, min_score: 1}"), ["unknown_gate_key 11"]);
-    assert_eq!(gate("{type: human-approval}"), ["unknown_gate_type 11"]);
-    assert_eq!(gate("{type: ' artifact_present', artifact: a, script: ''}"), [""; 0]);
+    assert_eq!(gate("{Type: human_approval, min_score: 1}"), ["ignored_key 11"]);
+    for kind in ["human-approval", "[human_approval]", "7"] {
+        assert_eq!(gate(&format!("{{type: {kind}}}")), ["unknown_gate_type 11"], "{kind}");
+    }
+    assert_eq!(check("abnormal_handler: {triggers_on: [failed]}\n"), ["ignored_key 11"]);
+    assert_eq!(gate("{type: ' artifact_present', artifact: a}"), [""; 0]);
     let triggers = |list: &str| check(&format!("abnormal_handler: {{trigger_on: {list}}}\n"));
     for slip in ["[failed, capped_steps]", "failed", "[7]"] {
         assert_eq!(triggers(slip), ["bad_trigger 11"], "{slip}");

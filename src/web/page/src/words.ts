@@ -77,7 +77,7 @@ const CHINESE_DIAGNOSTICS: Record<string, string> = {
   bad_max_rework: 'max_rework 必须是非负整数', bad_skills: 'skills 必须是列表', bad_gates: 'gates 必须是列表', bad_gate: '门禁必须是映射',
   bad_min_score: 'min_score 必须是数字', unknown_expert: '未安装该专家', unknown_skill: '未安装该技能', dangling_flow: '跳转目标不存在',
   unreachable_step: '流程无法到达此环节', unbounded_cycle: '循环没有次数上限', gate_cannot_fail: 'min_score 为 0 或未设置', gate_cannot_pass: '分数最高为 100',
-  unknown_gate_key: '门禁中未知的键', unknown_gate_type: '未知的门禁类型，将由人工判定', bad_trigger: 'trigger_on 必须是列表，取值为 failed、capped_step 或 capped_token',
+  ignored_key: '此键在这里不起作用', unknown_gate_type: '未知的门禁类型，将由人工判定', bad_trigger: 'trigger_on 必须是列表，取值为 failed、capped_step 或 capped_token',
 }
 
 const CHINESE_STANDSTILLS: Record<string, string> = {
