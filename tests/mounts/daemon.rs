@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::process::Stdio;
 use std::thread;
 
 use rustix::io::Errno;
@@ -95,12 +94,10 @@ fn f23_every_way_to_stop_is_clean() {
         let mut command = world.command(PROGRAM);
         let mut daemon = command
             .args(["mount", "--foreground", "--root", "app"])
-            .stdout(Stdio::null())
+            .stdout(File::create(world.home.join("said")).unwrap())
             .spawn()
             .unwrap();
-        eventually(|| {
-            world.mount.join("roots/app").exists() && world.cli(["status"]).code == Some(0)
-        });
+        eventually(|| read(world.home.join("said")).contains("Mounted on"));
         let _inside = is_busy.then(|| File::create(world.mount.join("roots/app/a")).unwrap());
         world.sh(&world.home, &format!("PID={}; {stop}", world.pid().as_raw_pid())).ok();
         assert_eq!(daemon.wait().unwrap().code(), Some(0), "{stop}");

@@ -344,10 +344,14 @@ pub fn errno<T>(result: std::io::Result<T>) -> Option<Errno> {
     result.err().and_then(|error| Errno::from_io_error(&error))
 }
 
-pub fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
+pub fn comes_true(condition: impl FnMut() -> bool) -> bool {
+    comes_true_within(PATIENCE, condition)
+}
+
+pub fn comes_true_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > limit {
             return false;
         }
         thread::sleep(Duration::from_millis(1));

@@ -2,8 +2,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{REVIEWER, Scene, hangs, scores, trail};
-use crate::support::{World, eventually, read, write};
+use super::{REVIEWER, Scene, eventually, hangs, scores, trail};
+use crate::support::{World, read, write};
 use crate::{bash, drive, read_file, write_file};
 
 const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.05; done";
@@ -19,7 +19,7 @@ fn a_stop_ends_every_process_of_the_step() {
     scene.define(json!([{"id": "a"}, {"id": "b"}]), json!({}));
     let id = scene.start();
     eventually(|| scene.app.join("started").exists());
-    scene.await_output(&id, "Working");
+    eventually(|| scene.show(&id)["usage"]["total_tokens"] != 0);
     let live = scene.show(&id);
     assert_eq!(
         (&*scene.file(&live, "steps/001-a/output.md"), &live["usage"]["total_tokens"]),

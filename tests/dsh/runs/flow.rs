@@ -183,7 +183,7 @@ fn an_artifact_must_be_in_the_workspace() {
 fn a_model_error_or_the_time_limit_fails_the_run_and_a_retry_mends_it() {
     let failure = json!([bash("true"), {"status": 400, "text": "no such model"}]);
     let scene = Scene::configured(
-        "runs: {step_timeout: 15s}",
+        "runs: {step_timeout: 30s}",
         &[("(id `a`)", 1, failure), ("(id `a`)", 1, hangs("Half"))],
     );
     scene.define(json!([{"id": "a"}]), json!({}));
@@ -191,7 +191,7 @@ fn a_model_error_or_the_time_limit_fails_the_run_and_a_retry_mends_it() {
     let id = run["id"].as_str().unwrap();
     holds(run["message"].as_str().unwrap(), &["the step a failed", "no such model"]);
     assert_eq!(run["usage"]["total_tokens"], 110);
-    holds(scene.wait(&["retry", id], 1)["message"].as_str().unwrap(), &["time limit of 15s"]);
+    holds(scene.wait(&["retry", id], 1)["message"].as_str().unwrap(), &["time limit of 30s"]);
     assert_eq!(trail(&scene.wait(&["retry", id], 0)), "a:failed a:failed a:done");
 }
 

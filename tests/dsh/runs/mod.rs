@@ -6,11 +6,12 @@ mod generate;
 mod workspace;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::support::model::Model;
-use crate::support::{Ran, World, eventually, read, write};
+use crate::support::{Ran, World, comes_true_within, read, write};
 
 const REVIEWER: &str = "You are the reviewer";
 const ALWAYS: usize = 1000;
@@ -20,6 +21,12 @@ struct Scene {
     model: Model,
     /// A repository that is a root.
     app: PathBuf,
+}
+
+/// Leaves time for DSH to start more than once on a busy machine.
+#[track_caller]
+fn eventually(condition: impl FnMut() -> bool) {
+    assert!(comes_true_within(Duration::from_secs(120), condition), "the run never got there");
 }
 
 fn says(text: &str) -> Value {

@@ -247,14 +247,9 @@ fn an_item_that_the_pages_shift_past_is_still_listed() {
     let scene = Scene::new("closed_items: 1");
     scene.github.repo("o/r").fill(250, 0, "text");
     scene.github.repo("o/r").close(250);
-    scene.github.hub().delay = std::time::Duration::from_millis(100);
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            eventually(|| scene.requests().iter().any(|seen| seen.target.contains("state=open")));
-            scene.github.repo("o/r").close(240);
-        });
-        scene.search("x", "issues/o/r");
-    });
+    scene.github.hub().change_after =
+        Some(("state=open", Box::new(|hub| hub.repos.get_mut("o/r").unwrap().close(240))));
+    scene.search("x", "issues/o/r");
     has(&scene.cat("issues/o/r/index.md"), &["248 open"]);
 }
 

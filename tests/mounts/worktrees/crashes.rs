@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use super::Project;
-use crate::support::{read, write};
+use crate::support::{eventually, has_ended, read, write};
 
 // https://github.com/Untrivial-ai/agent-orchestrator/issues/1926
 #[test]
@@ -67,7 +67,7 @@ fn check_recovery(project: &Project, check: &str) {
 /// Stands in for git on the daemon's path. When the countdown runs out it kills the daemon, and
 /// goes on as the orphan that a real kill would leave.
 const KILLING_GIT: &str = r#"#!/bin/sh
-PATH=${PATH#*:}
+PATH=${PATH#*"$HOME"/bin:}
 countdown=$HOME/app/.git/countdown
 for next in "$countdown"/*; do break; done
 if rm "$next" 2> /dev/null && rmdir "$countdown" 2> /dev/null; then
@@ -83,10 +83,19 @@ fn a_kill_at_each_git_call_is_recovered_from() {
     project.sh("chmod +x ~/bin/git");
     for (prepare, call, check) in CALLS {
         for countdown in 1.. {
-            project.sh(&format!("({prepare}); dsh-vfs unmount; PATH=~/bin:$PATH dsh-vfs mount"));
+            project.sh(&format!("({prepare}); dsh-vfs unmount; dsh-vfs mount"));
+            let pid = project.world.pid();
             project.sh(&format!("mkdir .git/new; (cd .git/new; touch $(seq {countdown})); mv .git/new .git/countdown"));
-            let was_killed = project.worktree(call).code != Some(0);
-            project.sh("dsh-vfs unmount; rm -rf .git/countdown");
+            let called = project.worktree(call);
+            // A chore's git counts down too, so the call's outcome does not tell.
+            let was_killed = project
+                .sh("mv .git/countdown .git/left && rm -r .git/left && echo spared || true")
+                .is_empty();
+            match was_killed {
+                true => eventually(|| has_ended(pid)),
+                false => drop(called.ok()),
+            }
+            project.sh("dsh-vfs unmount");
             check_recovery(&project, check);
             if !was_killed {
                 assert!(countdown > 2, "{call}");

@@ -42,6 +42,8 @@ pub enum Fault {
 
 type Faults = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
 
+type Change = Box<dyn FnOnce(&mut Hub) + Send>;
+
 #[derive(Default)]
 pub struct Hub {
     pub repos: BTreeMap<String, Repo>,
@@ -49,6 +51,8 @@ pub struct Hub {
     pub delay: Duration,
     pub used: u64,
     pub lacks_graphql: bool,
+    /// Is made straight after the first answer to a target that holds this text.
+    pub change_after: Option<(&'static str, Change)>,
     faults: Option<Faults>,
     seen: Vec<Seen>,
     violations: Vec<String>,
@@ -159,6 +163,10 @@ async fn handle(
             Some(Fault::Reply(status, headers, body)) => Some(routes::reply(status, headers, body)),
         };
         seen.status = response.as_ref().map_or(0, |response| response.status().as_u16());
+        if let Some((_, change)) = hub.change_after.take_if(|(text, _)| seen.target.contains(*text))
+        {
+            change(&mut hub);
+        }
         hub.seen.push(seen);
         response
     };
