@@ -179,7 +179,9 @@ impl Boundary {
     /// Ends access through a view. Only files that are already open stay usable.
     pub fn close_view(&self, view: &Arc<View>) {
         self.change_views(|all| {
-            *view.settings.write() = None;
+            if view.settings.write().take().is_some_and(|settings| settings.read_only) {
+                self.under_way.note_end(&view.real);
+            }
             all.retain(|other| !Arc::ptr_eq(other, view));
         });
     }
@@ -221,9 +223,9 @@ impl Boundary {
         self.views.read().read_only.iter().any(shut)
     }
 
-    /// What a request is changing in a folder now, as a path from that folder.
-    pub fn change_under_way(&self, folder: &Path) -> Option<PathBuf> {
-        self.under_way.below(folder)
+    /// Whether a request is changing something in a folder now.
+    pub fn is_changing(&self, folder: &Path) -> bool {
+        self.under_way.has_any_in(folder)
     }
 
     /// Refuses to create or change `real` through `view` where that is not allowed.

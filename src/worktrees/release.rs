@@ -250,16 +250,17 @@ fn check_locks(record: &Record) -> Result<Option<File>> {
 
 fn check_no_writer(boundary: &Boundary, path: &Path) -> Result<()> {
     let mut pauses = CLOSE_PAUSES.into_iter();
+    let changing = || {
+        let busy = Code::Conflict.because("a change to it is under way").hint("Try again.");
+        boundary.is_changing(path).then_some(busy)
+    };
+    let writing = || {
+        let open = format!("{} is open for writing", users::file_being_written(path)?.display());
+        Some(Code::Conflict.because(open).hint("Close it, and try again."))
+    };
     // In this order, since an open that is under way ends as an open file.
-    while let Some(file) =
-        boundary.change_under_way(path).or_else(|| users::file_being_written(path))
-    {
-        let refusal = || {
-            Code::Conflict
-                .because(format!("{} is open for writing", file.display()))
-                .hint("Close it, and try again.")
-        };
-        std::thread::sleep(pauses.next().ok_or_else(refusal)?);
+    while let Some(refusal) = changing().or_else(writing) {
+        std::thread::sleep(pauses.next().ok_or(refusal)?);
     }
     Ok(())
 }

@@ -286,6 +286,43 @@ fn a_change_by_path_never_hits_the_file_that_had_the_name() {
     }
 }
 
+/// A file lease holds the open up between its walk and its request, as a starved machine does.
+#[test]
+fn a_stalled_open_never_overwrites_the_file_that_had_the_name() {
+    let (world, m, b) = World::with_root();
+    write(b.join("log"), "old");
+    let script = "import fcntl, os, pathlib, signal, sys, threading, time
+mounted, real = map(pathlib.Path, sys.argv[1:])
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+held = os.open(mounted, os.O_RDONLY)
+fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+writing = threading.Thread(target=mounted.write_text, args=['written'])
+writing.start()
+assert signal.sigtimedwait([signal.SIGIO], 20)
+real.rename(real.with_suffix('.1'))
+real.write_text('new')
+time.sleep(2)
+os.close(held)
+writing.join()";
+    world.python(script, &[&m.join("log"), &b.join("log")]).ok();
+    assert_eq!([read(b.join("log.1")), read(b.join("log"))], ["old", "written"]);
+}
+
+#[test]
+fn what_was_moved_outside_a_while_ago_can_be_changed_in_every_way() {
+    let (world, m, b) = World::with_root();
+    let script = r#"mkdir a; echo one > f; cd a; exec 3< ../f
+        mv ~/app/a ~/app/b; mv ~/app/f ~/app/g; sleep 2
+        for n in 1 2 3; do
+            echo $n > new; mkdir d; ln new d/hard; ln -s new link; mv new d/moved; rm -r link d
+            echo $n >> ../g; echo $n >> /dev/fd/3
+        done
+        touch last"#;
+    world.sh(&m, script).ok();
+    nix::unistd::truncate(&m.join("g"), 8).unwrap();
+    assert_eq!((names(b.join("b")), &*read(b.join("g"))), (vec!["last".to_owned()], "one\n1\n1\n"));
+}
+
 #[test]
 fn a_folder_that_is_swapped_outside_always_opens_and_never_lists_as_empty() {
     let (world, m, b) = World::with_root();

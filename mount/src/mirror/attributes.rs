@@ -75,7 +75,10 @@ impl Mirror {
         if let Some(size) = change.size {
             match handle {
                 Some(_) => rustix::fs::ftruncate(fd, size)?,
-                None => rustix::fs::ftruncate(reopen(fd, OFlags::WRONLY)?, size)?,
+                None => {
+                    self.doubt_path(id)?;
+                    rustix::fs::ftruncate(reopen(fd, OFlags::WRONLY)?, size)?
+                }
             }
             if change.drops_set_id {
                 drop_set_id(fd)?;

@@ -117,7 +117,9 @@ impl Mirror {
 
     fn find_to_open(&self, id: NodeId, opening: &Opening<'_>) -> Result<Found> {
         let flags = backing_flags(opening);
-        let found = self.find(id, flags);
+        let found = self.find(id, flags).and_then(|found| {
+            opening.changes_file().then(|| self.doubt_path(id)).transpose().map(|_| found)
+        });
         let retry = self.retries.vouches_for(id).then(|| self.retries.take()).flatten();
         let (Some(retry), true) = (retry, is_stale(&found)) else { return found };
         // With no lookup in between, the caller came through `/proc/self/fd` to a nameless file.
@@ -138,7 +140,7 @@ impl Mirror {
         opening: &Opening<'_>,
     ) -> Result<(Told, Opened)> {
         self.check_room(parent)?;
-        let parent = self.parent(parent)?;
+        let parent = self.parent_to_change(parent)?;
         let place = name.map_or_else(|| parent.place.clone(), |name| parent.place.join(name));
         let _pending = self.check_write(&place)?;
         let how = if name.is_some() { OFlags::CREATE | OFlags::NOFOLLOW } else { OFlags::TMPFILE };

@@ -43,6 +43,11 @@ impl Mirror {
         self.open_parent(id, OFlags::PATH)
     }
 
+    pub(super) fn parent_to_change(&self, id: NodeId) -> Result<Parent> {
+        let parent = self.parent(id)?;
+        self.doubt_path(id).map(|()| parent)
+    }
+
     fn open_parent(&self, id: NodeId, flags: OFlags) -> Result<Parent> {
         let epoch = self.nodes.lock().watched_epoch(id);
         let Found { fd, place, .. } = self.find(id, flags | OFlags::DIRECTORY)?;
@@ -102,7 +107,7 @@ impl Mirror {
     /// and unlike `ESTALE` here it lets a `mkdir` go on to the step that the kernel does retry.
     fn is_missing_in_successor(&self, folder: NodeId, name: &OsStr) -> bool {
         let place = self.nodes.lock().place(folder).ok();
-        let place = place.filter(|_| !self.may_be_misled(folder));
+        let place = place.filter(|_| !self.may_be_misled(folder, Duration::ZERO));
         let successor =
             place.and_then(|place| open_real(&place.path, OFlags::PATH | OFlags::DIRECTORY).ok());
         successor.is_some_and(|fd| open_child(fd, name).err() == Some(Errno::NOENT))

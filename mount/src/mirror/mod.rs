@@ -19,7 +19,7 @@ mod watcher;
 
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -124,7 +124,7 @@ impl Mirror {
             if !self.retries.vouches_for(id) {
                 self.check_names(id)?;
             }
-            if self.may_be_misled(id) {
+            if self.may_be_misled(id, Duration::ZERO) {
                 return Err(Errno::STALE.into());
             }
         }
@@ -198,7 +198,7 @@ impl Mirror {
             let node = nodes.get(id)?;
             let (handles, is_nameless) = (
                 node.handles().to_vec(),
-                node.names.is_empty() && !node.is_suspect(retries::taken_up()),
+                node.names.is_empty() && !node.is_suspect(retries::taken_up(), Duration::ZERO),
             );
             drop(nodes);
             let is_meant = |handle: &&Arc<files::Handle>| match retries::caller() {
@@ -212,8 +212,21 @@ impl Mirror {
     }
 
     fn check_write(&self, place: &Place) -> Result<Pending<'_>> {
-        let pending = self.boundary.under_way.begin(&place.path);
-        self.boundary.check_write(&place.view, &place.path).map(|()| pending)
+        self.check_change(place, Boundary::check_write)
+    }
+
+    fn check_change(
+        &self,
+        Place { view, path }: &Place,
+        rule: fn(&Boundary, &View, &Path) -> Result<()>,
+    ) -> Result<Pending<'_>> {
+        let under_way = &self.boundary.under_way;
+        let pending = under_way.begin(path);
+        rule(&self.boundary, view, path)?;
+        match under_way.has_missed_a_rule(path, retries::taken_up()) {
+            true => Err(Errno::STALE.into()),
+            false => Ok(pending),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::{Mirror, Place};
 use crate::backend::{NewNode, NodeId, Told};
 use crate::opening::path_of;
 use crate::under_way::Pending;
-use crate::{Error, Kind, Result};
+use crate::{Boundary, Error, Kind, Result};
 
 impl Parent {
     /// Keeps the watcher from mistaking our half-recorded change for an outside one.
@@ -25,7 +25,7 @@ impl Parent {
 
 impl Mirror {
     pub(super) fn make_node(&self, parent: NodeId, name: &OsStr, new: &NewNode) -> Result<Told> {
-        let parent = self.parent(parent)?;
+        let parent = self.parent_to_change(parent)?;
         let place = parent.place.join(name);
         let _pending = self.check_write(&place)?;
         let folder = &parent.fd;
@@ -65,7 +65,7 @@ impl Mirror {
     }
 
     pub(super) fn remove_name(&self, parent: NodeId, name: &OsStr, kind: Kind) -> Result<()> {
-        let parent = self.parent(parent)?;
+        let parent = self.parent_to_change(parent)?;
         let _pending = self.check_move(&parent, name)?;
         let flags = if kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         let _changing = parent.begin_change();
@@ -83,7 +83,7 @@ impl Mirror {
         (to, new_name): (NodeId, &OsStr),
         flags: RenameFlags,
     ) -> Result<()> {
-        let (from, to) = (self.parent(from)?, self.parent(to)?);
+        let (from, to) = (self.parent_to_change(from)?, self.parent_to_change(to)?);
         // Checked first, since `mv` answers `EXDEV` by copying and only then fails to remove.
         let _pending = (self.check_move(&from, old_name)?, self.check_move(&to, new_name)?);
         if !Arc::ptr_eq(&from.place.view, &to.place.view) {
@@ -117,9 +117,7 @@ impl Mirror {
     }
 
     fn check_move(&self, parent: &Parent, name: &OsStr) -> Result<Pending<'_>> {
-        let real = parent.place.path.join(name);
-        let pending = self.boundary.under_way.begin(&real);
-        self.boundary.check_move(&parent.place.view, &real).map(|()| pending)
+        self.check_change(&parent.place.join(name), Boundary::check_move)
     }
 }
 

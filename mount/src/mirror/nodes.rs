@@ -106,9 +106,10 @@ impl Node {
         self.names.iter().any(|name| name.parent == parent && *name.text == *text)
     }
 
-    /// Whether a request that we took up at this time may have come by a lost name.
-    pub fn is_suspect(&self, taken_up: Instant) -> bool {
-        self.suspect_until.is_some_and(|until| taken_up < until)
+    /// Whether a request that we took up at this time, perhaps after a stall, may have come by a
+    /// lost name.
+    pub fn is_suspect(&self, taken_up: Instant, stall: Duration) -> bool {
+        self.suspect_until.is_some_and(|until| taken_up < until + stall)
     }
 
     pub fn is_forgotten(&self) -> bool {

@@ -25,8 +25,12 @@ use crate::opening::open_real;
 
 /// The kernel ignores an invalidation of something whose reply it has not taken in yet, and then
 /// caches that reply. Nothing tells us when it has, so such invalidations are sent again.
-const ECHOES: [Duration; 3] =
-    [Duration::from_millis(4), Duration::from_millis(60), Duration::from_millis(900)];
+const ECHOES: [Duration; 4] = [
+    Duration::from_millis(4),
+    Duration::from_millis(60),
+    Duration::from_millis(900),
+    Duration::from_secs(10),
+];
 
 /// What may be out of date in a folder.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -20,6 +20,8 @@ use crate::backend::NodeId;
 
 /// A retry follows at once. One that has not come by now ended without reaching us.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a request may have waited for us on a starved machine.
+const LONGEST_STALL: Duration = Duration::from_secs(120);
 
 thread_local! {
     /// The thread whose path this thread is working on, and since when.
@@ -161,13 +163,22 @@ impl Mirror {
         })
     }
 
+    /// For a change that surely came by a path. A needless doubt costs it only a second try, while
+    /// a missing one would change the file that had the name.
+    pub(super) fn doubt_path(&self, id: NodeId) -> Result<()> {
+        match self.may_be_misled(id, LONGEST_STALL) {
+            true => Err(Errno::STALE.into()),
+            false => Ok(()),
+        }
+    }
+
     /// Whether the caller may have come to the node by a name that it, or a folder above it, has
     /// just lost.
-    pub(super) fn may_be_misled(&self, id: NodeId) -> bool {
+    pub(super) fn may_be_misled(&self, id: NodeId, stall: Duration) -> bool {
         let nodes = self.nodes.lock();
         let suspects: Vec<_> = nodes
             .chain(id)
-            .filter(|(_, node)| node.is_suspect(taken_up()))
+            .filter(|(_, node)| node.is_suspect(taken_up(), stall))
             .map(|(id, _)| id)
             .collect();
         drop(nodes);

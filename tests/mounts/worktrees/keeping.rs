@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use super::{ADD_SUBMODULE, Project};
-use crate::support::{Ran, eventually, read, write};
+use crate::support::{eventually, read, write};
 
 /// Every row of the change table that keeps a lease, and more.
 const CHANGES: &[(&str, &str)] = &[
@@ -144,7 +144,7 @@ held = os.open(real, os.O_RDONLY)
 fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_RDLCK)
 truncating = threading.Thread(target=os.truncate, args=(mounted, 1))
 truncating.start()
-signal.sigwait([signal.SIGIO])
+assert signal.sigtimedwait([signal.SIGIO], 20)
 subprocess.run('dsh-vfs worktree release x'.split(), check=True)
 os.close(held)
 truncating.join()";
@@ -154,9 +154,8 @@ fn a_change_that_is_under_way_keeps_a_lease() {
     let project = Project::new();
     let lease = project.create("x");
     let files = [&lease.real, &lease.mounted].map(|side| side.join("a.txt"));
-    let mut python = project.world.command("python3");
-    let said = Ran::of(python.args(["-c", HELD_UP_TRUNCATION]).args(&files)).ok();
-    assert!(said.contains("a.txt is open for writing"), "{said}");
+    let said = project.world.python(HELD_UP_TRUNCATION, &[&files[0], &files[1]]).ok();
+    assert!(said.contains("is under way"), "{said}");
     assert_eq!(read(&files[1]), "o");
 }
 
