@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use dsh_vfs_mount::{Basis, Caller, Errno, Error, Result};
+use dsh_vfs_mount::{Basis, Caller, Errno, Error, Result, process_status};
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -18,7 +18,7 @@ use crate::staging::is_temporary;
 const REMEMBERED: NonZero<usize> = NonZero::new(16).unwrap();
 /// These remove a file only to make room for another.
 const REPLACERS: [&str; 3] = ["mv", "cp", "install"];
-/// The steps of one save are no further apart.
+/// The steps of one save are no further apart, unless one of those is still at it.
 const ONE_SAVE: Duration = Duration::from_secs(5);
 
 pub struct Saves {
@@ -36,6 +36,12 @@ struct Displaced {
     content: Vec<u8>,
     at: Instant,
     makes_room: bool,
+    /// The process that removed it.
+    remover: Option<u32>,
+}
+
+fn is_a_replacer(process: u32) -> bool {
+    process_status(process, "Name:").is_some_and(|name| REPLACERS.contains(&&*name))
 }
 
 impl Saves {
@@ -56,14 +62,21 @@ impl Saves {
     }
 
     fn displaced(&self, place: &Place) -> Option<Displaced> {
-        self.displaced.lock().get(place).filter(|it| it.at.elapsed() < ONE_SAVE).cloned()
+        let displaced = self.displaced.lock().get(place).cloned();
+        displaced.filter(|it| it.at.elapsed() < ONE_SAVE || it.remover.is_some_and(is_a_replacer))
     }
 
-    fn note_displaced(&self, place: &Place, content: Vec<u8>, makes_room: bool) {
+    fn note_displaced(
+        &self,
+        place: &Place,
+        content: Vec<u8>,
+        makes_room: bool,
+        remover: Option<u32>,
+    ) {
         if place.stem().is_some() {
             self.displaced
                 .lock()
-                .put(place.clone(), Displaced { content, at: Instant::now(), makes_room });
+                .put(place.clone(), Displaced { content, at: Instant::now(), makes_room, remover });
         }
     }
 
@@ -122,15 +135,15 @@ impl Saves {
     pub fn remove(&self, place: &Place) -> Result<()> {
         let disk = &self.processes.disk;
         let content = disk.read(place)?;
-        let makes_room =
-            Caller::current().and_then(Caller::program).is_some_and(|it| REPLACERS.contains(&&*it));
+        let remover = Caller::current().map(Caller::process);
+        let makes_room = remover.is_some_and(is_a_replacer);
         let is_a_copy =
             self.displaced(place).is_some_and(|old| old.makes_room && old.content == content);
         match place.stem().is_none() && is_temporary(place.name()) || is_a_copy {
             true => disk.discard(place)?,
             false => drop(disk.trash(place, &Expect::Anything)?),
         }
-        self.note_displaced(place, content, makes_room);
+        self.note_displaced(place, content, makes_room, remover);
         Ok(())
     }
 
@@ -160,7 +173,7 @@ impl Saves {
             ));
         }
         disk.rename(from, to, true)?;
-        self.note_displaced(from, content, to.path().starts_with(from.path()));
+        self.note_displaced(from, content, to.path().starts_with(from.path()), None);
         Ok(())
     }
 }

@@ -57,6 +57,14 @@ fn every_tool_saves_a_valid_file_and_none_replaces_it_with_a_broken_one() {
 }
 
 #[test]
+fn a_slow_replacement_that_is_refused_keeps_the_process() {
+    let scene = Scene::new();
+    write(scene.my.join("a.yaml"), process("a"));
+    scene.sh("install -m 644 <(sleep 6; echo 'bad: [') MY/a.yaml").refused("Invalid argument");
+    assert_eq!(read(scene.real.join("a.yaml")), process("a"));
+}
+
+#[test]
 fn a_refusal_is_einval_and_a_warning_blocks_nothing() {
     let scene = Scene::new();
     write(scene.my.join("staged"), broken("a"));
