@@ -26,7 +26,10 @@ use crate::state::GitHubSettings;
 const PUBLIC_HOST: &str = "github.com";
 const CLOUD_TOKENS: [&str; 2] = ["GH_TOKEN", "GITHUB_TOKEN"];
 const SERVER_TOKENS: [&str; 2] = ["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
-const HELPER_DEADLINE: Duration = Duration::from_secs(3);
+/// For `gh` and `ssh`, without whose answer a repository would look private, or not be found.
+const FIRST_DEADLINE: Duration = Duration::from_secs(15);
+/// The last answer holds meanwhile.
+const RECHECK_DEADLINE: Duration = Duration::from_secs(3);
 const REMEMBERED_HOSTS: NonZero<usize> = NonZero::new(256).unwrap();
 
 #[derive(Default)]
@@ -101,7 +104,9 @@ impl Hosts {
         let mut login = login.lock();
         let recheck = self.settings.max_age.max(Duration::from_secs(1));
         if login.asked.is_none_or(|asked| asked.elapsed() > recheck) {
-            if let Some(token) = self.token_of(host).filter(|token| *token != login.token) {
+            let deadline = login.asked.map_or(FIRST_DEADLINE, |_| RECHECK_DEADLINE);
+            if let Some(token) = self.token_of(host, deadline).filter(|token| *token != login.token)
+            {
                 (login.token, login.account) = (token, None);
             }
             login.asked = Some(Instant::now());
@@ -131,7 +136,7 @@ impl Hosts {
     }
 
     /// `None` if `gh` gave no answer either way.
-    fn token_of(&self, host: &str) -> Option<Option<String>> {
+    fn token_of(&self, host: &str, deadline: Duration) -> Option<Option<String>> {
         let cloud_host = if is_tenant(&self.default) { &self.default } else { PUBLIC_HOST };
         let variables = match host {
             _ if host == cloud_host => &CLOUD_TOKENS[..],
@@ -146,19 +151,20 @@ impl Hosts {
         for name in CLOUD_TOKENS.iter().chain(&SERVER_TOKENS) {
             gh.env_remove(name);
         }
-        self.ask(gh.args(["auth", "token", "--hostname", &served_by(host)]))
+        self.ask(gh.args(["auth", "token", "--hostname", &served_by(host)]), deadline)
     }
 
     /// The host behind an alias in the user's SSH configuration.
     pub fn behind_ssh_alias(&self, alias: &str) -> Option<String> {
-        let settings = self.ask(Command::new("ssh").args(["-G", "--", alias]))??;
+        let settings =
+            self.ask(Command::new("ssh").args(["-G", "--", alias]), FIRST_DEADLINE)??;
         names::host(settings.lines().find_map(|line| line.strip_prefix("hostname "))?)
     }
 
     /// What a program prints if it succeeds. `None` if it does not end in time.
-    fn ask(&self, program: &mut Command) -> Option<Option<String>> {
+    fn ask(&self, program: &mut Command, deadline: Duration) -> Option<Option<String>> {
         program.stdin(Stdio::null()).kill_on_drop(true);
-        let ended = async { tokio::time::timeout(HELPER_DEADLINE, program.output()).await };
+        let ended = async { tokio::time::timeout(deadline, program.output()).await };
         let output =
             self.runtime.block_on(ended).ok()?.ok().filter(|output| output.status.success());
         let text = output.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());

@@ -25,6 +25,15 @@ fn log_in(scene: &Scene, host: &str, token: &str) {
 }
 
 #[test]
+fn a_slow_gh_is_waited_for() {
+    let mut scene = Scene::unmounted("");
+    scene.world.set("GH_TOKEN", "").stand_in_for("gh", &format!("sleep 4; echo {TOKEN}"));
+    scene.github.repo("o/r").fill(1, 0, "secret");
+    scene.github.repo("o/r").is_private = true;
+    has(&scene.mounted().cat("issues/o/r/1.md"), &["secret"]);
+}
+
+#[test]
 fn the_remotes_repositories_and_a_forks_upstream_are_listed() {
     let scene = Scene::new("");
     scene.github.repo("me/r").parent = Some("up/r".into());
