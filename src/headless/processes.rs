@@ -59,11 +59,15 @@ fn marked(session: &Path) -> Vec<Pid> {
 pub fn end_all(session: &Path) {
     let (start, mut left) = (Instant::now(), marked(session));
     left.iter().for_each(|pid| _ = kill_process(*pid, Signal::TERM));
-    while !left.is_empty() && start.elapsed() < 2 * GRACE {
+    while !left.is_empty() {
         std::thread::sleep(PAUSE);
         left = marked(session);
-        if start.elapsed() > GRACE {
+        let waited = start.elapsed();
+        if waited > GRACE {
             left.iter().for_each(|pid| _ = kill_process(*pid, Signal::KILL));
+        }
+        if waited > 2 * GRACE {
+            break;
         }
     }
 }
