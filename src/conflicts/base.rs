@@ -29,12 +29,13 @@ pub fn recover(
     let old: Vec<_> = base.iter().map(|line| Some(without_bom(without_ending(line)))).collect();
     let new: Vec<_> =
         outline.iter().map(|line| line.map(|line| without_bom(without_ending(line)))).collect();
-    let changes = similar::capture_diff_slices_deadline(
-        Algorithm::Myers,
-        &old,
-        &new,
-        Some(Instant::now() + DIFF_PATIENCE),
-    );
+    let deadline = Instant::now() + DIFF_PATIENCE;
+    let changes =
+        similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline));
+    // A diff that was cut short calls equal lines changed.
+    if Instant::now() > deadline {
+        return vec![None; blocks.len()];
+    }
 
     let recover_one = |(block, hole): (&Block, &usize)| {
         let at = changes.partition_point(|change| change.new_range().end <= *hole);

@@ -166,7 +166,7 @@ impl Board {
         let changed = file
             .stamp
             .map(|(.., time)| SystemTime::UNIX_EPOCH + Duration::from_nanos(time.unsigned_abs()));
-        let is_racy = changed.is_some_and(|time| time.elapsed().is_ok_and(|age| age < CLOCK_TICK));
+        let is_racy = changed.is_some_and(|time| file.begun < time + CLOCK_TICK);
         self.files
             .insert(file.real.clone(), Listed { file: Arc::new(file), numbers, top, is_racy });
     }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use dsh_vfs_mount::open_real;
 use rustix::fs::OFlags;
@@ -29,6 +30,8 @@ pub struct ConflictedFile {
     pub real: PathBuf,
     pub entry: Arc<Unmerged>,
     pub stamp: Stamp,
+    /// A time before it was stamped and read.
+    pub begun: SystemTime,
     pub text: Vec<u8>,
     pub marker_size: usize,
     pub blocks: Vec<Block>,
@@ -50,7 +53,7 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
 
 impl ConflictedFile {
     pub fn load(real: PathBuf, entry: Arc<Unmerged>) -> Self {
-        let stamp = stamp(&real);
+        let (begun, stamp) = (SystemTime::now(), stamp(&real));
         let (text, failure) =
             read(&real).map_or_else(|error| (Vec::new(), Some(error)), |text| (text, None));
         let marker_size = entry.marker_size;
@@ -58,6 +61,7 @@ impl ConflictedFile {
             real,
             entry,
             stamp,
+            begun,
             text,
             marker_size,
             blocks: Vec::new(),
