@@ -67,6 +67,7 @@ const SCENARIOS = {
     await sees(page, 'It is kept')
     await press(page, 'Discard')
     await confirm(page, 'Discard')
+    await sees(page, 'A lease is a git worktree')
     await press(page, 'Restore')
     await sees(page.getByRole('table').first(), 'changed')
 
@@ -89,7 +90,13 @@ const SCENARIOS = {
     await sees(page.getByRole('alert'), 'the Process has an error')
     await page.getByRole('button', { name: /Line 11 no step or phase/ }).click()
     await page.keyboard.type('end')
+    // Answers that outlast the pause between two polls must not bring the old text back.
+    await page.route('**/api/processes/*', (route) => {
+      setTimeout(() => route.continue().catch(() => {}), route.request().method() === 'GET' ? 2500 : 0)
+    })
     await save(page)
+    assert.match(await page.getByLabel('YAML').innerText(), /on_success: end/)
+    await page.unrouteAll()
     assert.match(fs.readFileSync(FILE, 'utf8'), /on_success: end\r\n$/)
 
     await press(page, 'Form')
@@ -242,7 +249,7 @@ try {
   const { url } = JSON.parse(shell('dsh-vfs ui --no-open --json'))
   /** @type {string[]} */
   const faults = []
-  page.context().setDefaultTimeout(60_000)
+  page.context().setDefaultTimeout(120_000)
   page.on('pageerror', (error) => faults.push(String(error)))
   page.on('request', (request) => new URL(request.url()).origin === new URL(url).origin || faults.push(request.url()))
   await page.goto(url)

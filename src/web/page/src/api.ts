@@ -49,15 +49,21 @@ export interface Live<T> {
 /** Keeps a route's answer current while the tab is visible. With a pause of 0 it is read once. */
 export function useLive<T>(path: string, pauseMs: number, parse: (text: string) => T = JSON.parse): Live<T> {
   const [state, setState] = useState<{ path?: string; text?: string; value?: T; error?: Error }>({})
-  const latest = useRef(0)
+  const turns = useRef({ asked: 0, shown: 0 }).current
   const refresh = useCallback(async () => {
-    const turn = ++latest.current
+    const turn = ++turns.asked
+    // Whoever awaits this needs an answer that is no older, and a later one may be slow.
+    const show = (next: (old: typeof state) => typeof state) => {
+      if (turn <= turns.shown) return
+      turns.shown = turn
+      setState(next)
+    }
     try {
       const text = await (await request('GET', path)).text()
       const isSame = (old: typeof state) => old.path === path && old.text === text && !old.error
-      if (turn === latest.current) setState((old) => (isSame(old) ? old : { path, text, value: parse(text) }))
+      show((old) => (isSame(old) ? old : { path, text, value: parse(text) }))
     } catch (error) {
-      if (turn === latest.current) setState((old) => ({ ...(old.path === path ? old : { path }), error: error as Error }))
+      show((old) => ({ ...(old.path === path ? old : { path }), error: error as Error }))
     }
   }, [path])
   useEffect(() => {
@@ -72,7 +78,7 @@ export function useLive<T>(path: string, pauseMs: number, parse: (text: string) 
     void poll(true)
     return () => {
       isOver = true
-      latest.current++
+      turns.shown = turns.asked
       clearTimeout(timer)
     }
   }, [refresh, pauseMs])

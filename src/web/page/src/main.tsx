@@ -1,7 +1,7 @@
 /** The frame of the page, and which view its address names. */
 
 import { render } from 'preact'
-import { useEffect, useLayoutEffect, useState } from 'preact/hooks'
+import { useLayoutEffect, useState } from 'preact/hooks'
 import { Leases } from './leases'
 import { Processes } from './processes/library'
 import { Roots } from './roots'
@@ -19,7 +19,7 @@ function theme(): string {
 function Page() {
   const [, setVersion] = useState(0)
   const redraw = () => setVersion((version) => version + 1)
-  useEffect(() => {
+  useLayoutEffect(() => {
     addEventListener('hashchange', redraw)
     PREFERS_DARK.addEventListener('change', redraw)
   }, [])
