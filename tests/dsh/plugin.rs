@@ -85,11 +85,13 @@ fn dsh_worktree_keeps_its_names() {
 
 /// Holds up DSH while its first question to the daemon is under way, as a slow start does.
 const HOG: &str = "import { subscribe } from 'node:diagnostics_channel'
+import fs from 'node:fs'
 let pause = 5000
 subscribe('http.client.request.created', ({ request }) => {
   if (request.path !== '/api/status') return
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, pause)
   pause = 0
+  fs.writeFileSync(`${process.env.HOME}/held-up`, '')
 })";
 
 #[test]
@@ -104,6 +106,7 @@ fn a_busy_dsh_is_told_of_the_tree_and_a_daemon_that_hangs_does_not_stop_it() {
     write(&hog, HOG);
     world.set("NODE_OPTIONS", &format!("--import={}", hog.display()));
     assert!(first_request(&world, &[]).contains("Load the dsh-vfs skill"));
+    assert!(world.home.join("held-up").exists());
 }
 
 #[test]

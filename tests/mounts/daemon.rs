@@ -98,6 +98,7 @@ fn f23_every_way_to_stop_is_clean() {
             .spawn()
             .unwrap();
         eventually(|| read(world.home.join("said")).contains("Mounted on"));
+        assert!(world.mount.join("roots/app").exists());
         let _inside = is_busy.then(|| File::create(world.mount.join("roots/app/a")).unwrap());
         world.sh(&world.home, &format!("PID={}; {stop}", world.pid().as_raw_pid())).ok();
         assert_eq!(daemon.wait().unwrap().code(), Some(0), "{stop}");

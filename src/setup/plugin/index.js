@@ -72,9 +72,10 @@ let lastExplained = ''
 
 /** @type {(daemon: Ask, failure: string) => Promise<string | undefined>} */
 async function reasonFor(daemon, failure) {
+  const earliest = Date.now() - RECENT_MS
   /** @type {{ time: string, path: string, reason: string, details: string[], remedy: string }[]} */
   const refusals = await askBriefly(daemon, 'GET /api/refusals').catch(() => [])
-  const found = refusals.find(({ time, path }) => Date.now() - Date.parse(time) < RECENT_MS && failure.includes(path))
+  const found = refusals.find(({ time, path }) => Date.parse(time) > earliest && failure.includes(path))
   if (!found || found.time === lastExplained) return undefined
   lastExplained = found.time
   return [`\ndsh-vfs: ${found.reason}`, ...found.details, found.remedy].join('\n')
@@ -132,7 +133,8 @@ export async function apply(ctx, config) {
   if (!prompt) return
   let mountpoint = ''
   const refresh = async () => {
-    const status = await askBriefly(daemon, 'GET /api/status').catch(() => ({}))
+    // A daemon that is slow has not gone.
+    const status = await askBriefly(daemon, 'GET /api/status').catch((error) => (error.name === 'AbortError' ? { mountpoint } : {}))
     mountpoint = status.mountpoint ?? ''
   }
   // A section cannot wait, so it tells what the last call found. DSH would fill in a `{{`.
