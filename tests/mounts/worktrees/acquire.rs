@@ -303,8 +303,10 @@ fn w9_a_repair_through_the_mount_leaves_every_lease_working() {
 fn a_cleaned_pool_is_survived() {
     let project = Project::new();
     let lease = project.create("x");
+    // This drops the create's chores, which would make the pool again while git deletes it.
+    project.restart();
     project.sh("git clean -qfdx");
-    assert!(lease.real.exists());
+    assert!(lease.real.exists() && lease.mounted.exists());
     project.sh("git clean -qffdx");
     eventually(|| !lease.mounted.exists());
     assert_eq!(project.list()[0]["status"], "missing");
