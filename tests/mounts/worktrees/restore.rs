@@ -66,7 +66,10 @@ fn a_discard_comes_back_whole_even_after_garbage_collection() {
     let before = project.sh_in(&lease.real, &format!("{work}\n{DESCRIBE}"));
     project.worktree("remove x --discard").ok();
     project.assert_no_trace();
-    project.sh("git clean -qffdx; git reflog expire --expire=now --all; git gc -q --prune=now; git fsck --no-dangling");
+    // A chore would make the pool again while git deletes it.
+    project.sh("dsh-vfs unmount; git clean -qffdx; dsh-vfs mount");
+    project
+        .sh("git reflog expire --expire=now --all; git gc -q --prune=now; git fsck --no-dangling");
     project.worktree("restore x").ok();
     assert_eq!(project.sh_in(&lease.real, DESCRIBE), before);
     assert_eq!(
